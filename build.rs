@@ -1,0 +1,80 @@
+//! Compiles the libraries in `preload/` and lists the payload, which the binary embeds.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use sha2::{Digest, Sha256};
+
+/// A folder of `preload/`, and the payload file that it becomes.
+const LIBRARIES: [(&str, &str); 2] = [("library", "libgpuhook.so"), ("nvml", "libgpuhook-nvml.so")];
+
+/// What makes a library load into any image: no standard library, no `DT_NEEDED`, no unwinder.
+const PORTABLE: [&str; 10] = [
+    "--edition=2024",
+    "--crate-type=cdylib",
+    "-Cpanic=abort",
+    "-Copt-level=s",
+    "-Clto",
+    "-Ccodegen-units=1",
+    "-Cstrip=symbols",
+    "-Clink-arg=-nostdlib",
+    "-Clink-arg=-Wl,--hash-style=both,-z,nodelete,-Bsymbolic",
+    "-Clink-arg=-Wl,--build-id=none",
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=preload");
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let preload = Path::new(&variable("CARGO_MANIFEST_DIR")).join("preload");
+    let mut files = Vec::new();
+    for (folder, name) in LIBRARIES {
+        compile(&preload.join(folder), &out.join(name));
+        files.push((name.to_owned(), out.join(name)));
+    }
+    collect(&preload.join("python"), "python", &mut files);
+
+    let mut digest = Sha256::new();
+    let mut list = String::new();
+    for (name, path) in &files {
+        digest.update(name);
+        digest.update(fs::read(path).expect("a payload file is readable"));
+        write!(list, "({name:?}, include_bytes!({path:?})),").unwrap();
+    }
+    let digest: String = digest.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    let code = format!("const DIGEST: &str = {digest:?};\nstatic FILES: &[(&str, &[u8])] = &[{list}];\n");
+    fs::write(out.join("payload.rs"), code).expect("OUT_DIR is writable");
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
+}
+
+/// Under `cargo clippy` the workspace wrapper is clippy, so the libraries are linted too.
+fn compile(folder: &Path, library: &Path) {
+    let wrapper = env::var("RUSTC_WORKSPACE_WRAPPER").ok().filter(|wrapper| !wrapper.is_empty());
+    let mut programs = wrapper.into_iter().chain([variable("RUSTC")]);
+    let mut rustc = Command::new(programs.next().unwrap());
+    rustc.args(programs).args(PORTABLE).arg("--target").arg(variable("TARGET"));
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    rustc.arg(format!("@{}", folder.join("rustc-args").display()));
+    let status = rustc.arg(folder.join("lib.rs")).arg("-o").arg(library).status();
+    assert!(status.is_ok_and(|status| status.success()), "cannot compile {}", folder.display());
+}
+
+fn collect(folder: &Path, prefix: &str, files: &mut Vec<(String, PathBuf)>) {
+    let mut paths: Vec<_> =
+        fs::read_dir(folder).expect("preload/python exists").flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    for path in paths {
+        let name = path.file_name().unwrap().to_string_lossy();
+        if name.starts_with('.') || name == "__pycache__" {
+            continue;
+        }
+        let name = format!("{prefix}/{name}");
+        if path.is_dir() { collect(&path, &name, files) } else { files.push((name, path)) }
+    }
+}

@@ -1,0 +1,1 @@
+"""Turns custom all-reduce off in vLLM and SGLang."""

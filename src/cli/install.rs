@@ -1,0 +1,16 @@
+//! `gpuhook install`.
+
+use std::process::ExitCode;
+
+use crate::options::Options;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn install(_options: Options, _args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("not built yet")
+}
+
+pub fn uninstall(_options: Options, _args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("not built yet")
+}

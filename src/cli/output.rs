@@ -1,0 +1,93 @@
+//! Printing for people and for programs.
+
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::text;
+
+pub const PLAIN: Style = Style::new();
+pub const HEADING: Style = Style::new().bold();
+pub const QUIET: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Writes `text` to stdout. Its colours are dropped unless that is a terminal without `NO_COLOR`.
+pub fn print(text: &str) -> std::io::Result<()> {
+    let mut stdout = anstream::stdout().lock();
+    stdout.write_all(text.as_bytes())?;
+    stdout.flush()
+}
+
+/// Writes a result, an object, as JSON with the `schema` field first.
+pub fn print_json(result: &impl Serialize) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        schema: u32,
+        #[serde(flatten)]
+        result: &'a T,
+    }
+    let json = serde_json::to_string_pretty(&Versioned { schema: 1, result })?;
+    // JSON escapes only the first 32 controls; a terminal acts on more.
+    let mut inert = String::with_capacity(json.len() + 1);
+    for c in json.chars() {
+        match c {
+            c if c != '\n' && text::is_active(c) => inert += &format!("\\u{:04x}", u32::from(c)),
+            c => inert.push(c),
+        }
+    }
+    inert.push('\n');
+    Ok(std::io::stdout().write_all(inert.as_bytes())?)
+}
+
+/// `text`, escaped, in a style.
+pub fn styled(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", text::escape(text))
+}
+
+/// Aligned columns. Every cell is escaped.
+#[derive(Default)]
+pub struct Table {
+    rows: Vec<Vec<(Style, String)>>,
+}
+
+impl Table {
+    pub fn new(headings: &[&str]) -> Self {
+        let mut table = Self::default();
+        table.styled_row(headings.iter().map(|heading| (HEADING, heading)));
+        table
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.styled_row(cells.into_iter().map(|cell| (PLAIN, cell)));
+    }
+
+    pub fn styled_row(&mut self, cells: impl IntoIterator<Item = (Style, impl AsRef<str>)>) {
+        let escaped = cells.into_iter().map(|(style, cell)| (style, text::escape(cell.as_ref()).into_owned()));
+        self.rows.push(escaped.collect());
+    }
+
+    /// The lines, each behind `indent`.
+    pub fn render(&self, indent: &str) -> String {
+        let width = |cell: &(Style, String)| cell.1.chars().count();
+        let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
+        let widths: Vec<usize> = (0..columns)
+            .map(|column| self.rows.iter().filter_map(|row| row.get(column)).map(width).max().unwrap_or(0))
+            .collect();
+        let mut lines = String::new();
+        for row in &self.rows {
+            let mut line = indent.to_owned();
+            for (cell @ (style, text), column_width) in row.iter().zip(&widths) {
+                if !text.is_empty() {
+                    line += &format!("{style}{text}{style:#}");
+                }
+                line += &" ".repeat(column_width - width(cell) + 2);
+            }
+            lines += line.trim_end();
+            lines.push('\n');
+        }
+        lines
+    }
+}

@@ -1,0 +1,50 @@
+//! A container's root filesystem. Every path is resolved inside it, by descriptor.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+pub struct Rootfs(OwnedFd);
+
+impl Rootfs {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+    }
+
+    /// Opens `path` as if the rootfs were `/`: no symlink or `..` leads out. Needs Linux 5.6.
+    pub fn resolve(&self, path: impl AsRef<Path>, flags: OFlags) -> io::Result<OwnedFd> {
+        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let open = || rustix::fs::openat2(&self.0, path.as_ref(), flags | OFlags::CLOEXEC, Mode::empty(), inside);
+        // The kernel asks for another try when any mount or rename races with a `..`.
+        let settled = (0..64).map(|_| open()).find(|result| !matches!(result, Err(Errno::AGAIN)));
+        Ok(settled.unwrap_or(Err(Errno::AGAIN))?)
+    }
+
+    /// Opens a regular file for reading. A FIFO or a device is refused without being opened.
+    pub fn open_file(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        let handle = self.resolve(path, OFlags::PATH)?;
+        if FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode) != FileType::RegularFile {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+        }
+        // NONBLOCK: a lease on the file must not hold up the start.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?.into())
+    }
+
+    /// Up to `limit` names in a folder, in no order.
+    pub fn list(&self, path: impl AsRef<Path>, limit: usize) -> io::Result<Vec<String>> {
+        let entries = Dir::new(self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY)?)?;
+        let names = entries.map_while(Result::ok).map(|entry| entry.file_name().to_string_lossy().into_owned());
+        Ok(names.filter(|name| name != "." && name != "..").take(limit).collect())
+    }
+}
+
+impl AsFd for Rootfs {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,200 @@
+//! The parts of an OCI runtime spec that gpuhook reads. NRI fills the same types.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    #[serde(deserialize_with = "or_default")]
+    pub process: Process,
+    pub root: Option<Root>,
+    #[serde(deserialize_with = "or_default")]
+    pub mounts: Vec<Mount>,
+    #[serde(deserialize_with = "or_default")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    pub linux: Linux,
+    pub vm: Option<serde::de::IgnoredAny>,
+    /// The folder of `config.json`, which relative paths start from.
+    #[serde(skip)]
+    pub bundle: Option<PathBuf>,
+    /// What the way in knows of the container's pod, beyond the annotations.
+    #[serde(skip)]
+    pub pod: Option<Pod>,
+    /// The name of the runtime or runtime class, where the way in knows it.
+    #[serde(skip)]
+    pub runtime: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    /// This container's name in the pod.
+    pub container: String,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub terminal: bool,
+    #[serde(deserialize_with = "or_default")]
+    pub args: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub env: Vec<String>,
+    pub cwd: String,
+    #[serde(deserialize_with = "or_default")]
+    pub rlimits: Vec<Rlimit>,
+    pub capabilities: Option<Capabilities>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    #[serde(deserialize_with = "or_default")]
+    pub effective: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Rlimit {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub soft: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Root {
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Mount {
+    pub destination: String,
+    #[serde(rename = "type", deserialize_with = "or_default")]
+    pub kind: String,
+    #[serde(deserialize_with = "or_default")]
+    pub source: String,
+    #[serde(deserialize_with = "or_default")]
+    pub options: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Linux {
+    #[serde(deserialize_with = "or_default")]
+    pub devices: Vec<Node>,
+    #[serde(deserialize_with = "or_default")]
+    pub resources: Resources,
+    #[serde(deserialize_with = "or_default")]
+    pub cgroups_path: String,
+    #[serde(deserialize_with = "or_default")]
+    pub namespaces: Vec<Namespace>,
+    #[serde(deserialize_with = "or_default")]
+    pub uid_mappings: Vec<IdMapping>,
+    #[serde(deserialize_with = "or_default")]
+    pub gid_mappings: Vec<IdMapping>,
+    #[serde(deserialize_with = "or_default")]
+    pub mount_label: String,
+}
+
+/// A device node.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub path: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub major: Option<i64>,
+    pub minor: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Namespace {
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(deserialize_with = "or_default")]
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct IdMapping {
+    #[serde(rename = "containerID")]
+    pub container_id: u32,
+    #[serde(rename = "hostID")]
+    pub host_id: u32,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(deserialize_with = "or_default")]
+    pub memory: Memory,
+    #[serde(deserialize_with = "or_default")]
+    pub cpu: Cpu,
+    #[serde(deserialize_with = "or_default")]
+    pub unified: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// Wide, because engines write "no limit" both as -1 and as the largest unsigned number.
+    pub limit: Option<i128>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Cpu {
+    pub quota: Option<i128>,
+    pub period: Option<u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub cpus: String,
+}
+
+/// Go writes an empty list or map as `null`.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+impl Spec {
+    /// A variable's value. Of several entries the last counts, as it does for the runtime.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.process.env.iter().rev().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// Where the container's root filesystem is on the host, if the way in can see it.
+    pub fn rootfs(&self) -> Option<PathBuf> {
+        self.on_host(&self.root.as_ref()?.path)
+    }
+
+    /// A path that the engine wrote, which may be relative to the bundle.
+    pub fn on_host(&self, path: &Path) -> Option<PathBuf> {
+        if path.is_absolute() {
+            Some(path.into())
+        } else if path.as_os_str().is_empty() {
+            None
+        } else {
+            Some(self.bundle.as_ref()?.join(path))
+        }
+    }
+
+    pub fn namespace(&self, kind: &str) -> Option<&Namespace> {
+        self.linux.namespaces.iter().find(|namespace| namespace.kind == kind)
+    }
+}
+
+impl Mount {
+    pub fn is_bind(&self) -> bool {
+        self.kind == "bind" || self.options.iter().any(|option| option == "bind" || option == "rbind")
+    }
+}

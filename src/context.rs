@@ -1,0 +1,44 @@
+//! What one run works with. Nothing is read until it is asked for.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::host::Host;
+use crate::options::Options;
+use crate::state::StateDir;
+
+/// How long a hook waits for the NVML probe.
+pub const HOOK_NVML_WAIT: Duration = Duration::from_secs(3);
+
+/// Serves one container or one command. A service makes one per container, so that it sees
+/// changes to the host and the configuration.
+pub struct Context {
+    pub options: Options,
+    nvml_wait: Duration,
+    state: OnceCell<StateDir>,
+}
+
+impl Context {
+    pub fn new(options: Options, nvml_wait: Duration) -> Self {
+        Self { options, nvml_wait, state: OnceCell::new() }
+    }
+
+    pub fn state(&self) -> &StateDir {
+        self.state.get_or_init(|| StateDir::new(self.options.state_path()))
+    }
+
+    /// Opens the host that the flags name. Fails only if `--host` or `--example` is unusable.
+    pub fn host(&self) -> anyhow::Result<Host> {
+        Host::open(&self.options, self.state(), self.nvml_wait, self.driver_root())
+    }
+
+    /// What is wrong with the configuration, one message for each broken file.
+    pub fn config_problems(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn driver_root(&self) -> Option<PathBuf> {
+        None
+    }
+}

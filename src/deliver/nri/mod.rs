@@ -1,0 +1,1 @@
+//! The NRI service, for containerd and CRI-O.

@@ -1,0 +1,1 @@
+//! Registering gpuhook with each engine.

@@ -1,0 +1,1 @@
+//! GPU memory per process.

@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# What the set-up steps share. Tools go into a folder of their own, so that no engine is
+# installed, started or configured on the machine itself.
+set -euo pipefail
+
+TOOLS=${GPUHOOK_TEST_TOOLS:-/var/tmp/gpuhook-test-tools}
+mkdir -p "$TOOLS"
+
+# debian_packages NAME...: installs those that are missing. For compilers and small utilities.
+debian_packages() {
+    local name missing=()
+    for name; do
+        dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null | grep -qx installed || missing+=("$name")
+    done
+    [ ${#missing[@]} = 0 ] && return
+    flock "$TOOLS/.apt-lock" apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive flock "$TOOLS/.apt-lock" apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# once FOLDER COMMAND...: fills $TOOLS/FOLDER by COMMAND, unless the same command already did.
+once() {
+    local folder=$TOOLS/$1
+    shift
+    [ "$(cat "$folder/.made-by" 2>/dev/null)" = "$*" ] && return
+    echo "installing $folder" >&2
+    rm -rf "$folder"
+    "$@"
+    echo "$*" >"$folder/.made-by"
+}
+
+# conda_forge FOLDER PACKAGE...: installs the packages into $TOOLS/FOLDER.
+conda_forge() {
+    once "$1" micromamba create -q -y --root-prefix "$TOOLS/.mamba" -p "$TOOLS/$1" -c conda-forge --override-channels "${@:2}"
+}

@@ -1,0 +1,1 @@
+//! Pods through containerd's CRI.

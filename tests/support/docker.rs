@@ -1,0 +1,1 @@
+//! A dockerd of the test's own.

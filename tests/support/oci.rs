@@ -1,0 +1,1 @@
+//! Bundles under runc and crun.

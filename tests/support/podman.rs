@@ -1,0 +1,1 @@
+//! A podman of the test's own.
