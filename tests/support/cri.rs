@@ -1,1 +1,116 @@
-//! Pods through containerd's CRI.
+//! Plays the kubelet: pods and containers through containerd's CRI, with the fields of `cri.proto`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::containerd::{Containerd, IMAGE, wait_until};
+use super::{Ran, Run, source, tool};
+
+/// The values of `Namespaces`.
+pub const OWN_NAMESPACE: u8 = 1;
+pub const NODE_NAMESPACE: u8 = 2;
+
+pub struct Pod<'a> {
+    pub id: String,
+    node: &'a Containerd,
+    config: Value,
+}
+
+pub struct Container<'a> {
+    pub id: String,
+    node: &'a Containerd,
+    log: String,
+}
+
+fn try_call(node: &Containerd, method: &str, request: Value) -> Ran {
+    node.command(tool("kubernetes/bin/grpcurl"))
+        .args(["-plaintext", "-emit-defaults", "-max-time", "120", "-d", "@", "-proto", "cri.proto", "-import-path"])
+        .arg(source("tests/support"))
+        .args(["unix:///run/containerd/containerd.sock", &format!("runtime.v1.{method}")])
+        .feed(request.to_string())
+}
+
+#[track_caller]
+fn call(node: &Containerd, method: &str, request: Value) -> Value {
+    try_call(node, &format!("RuntimeService/{method}"), request).exits(0).json()
+}
+
+/// CRI starts after containerd has booted, and learns of an imported image by an event.
+pub fn wait_for_image(node: &Containerd, name: &str) {
+    wait_until("CRI has the image", || {
+        let answer = try_call(node, "ImageService/ImageStatus", json!({"image": {"image": name}}));
+        answer.code == Some(0) && answer.json()["image"].is_object()
+    });
+}
+
+fn merge(base: &mut Value, changes: Value) {
+    match changes {
+        Value::Object(fields) => fields.into_iter().for_each(|(key, value)| merge(&mut base[key], value)),
+        value => *base = value,
+    }
+}
+
+/// The `envs` of a container, from `NAME=VALUE` entries.
+pub fn envs(entries: &[&str]) -> Value {
+    let pairs = entries.iter().map(|entry| entry.split_once('=').unwrap());
+    pairs.map(|(key, value)| json!({"key": key, "value": value})).collect()
+}
+
+impl<'a> Pod<'a> {
+    /// Starts a pod on the node's network. `changes` go on top of a plain `Pod` in `default`.
+    #[track_caller]
+    pub fn run(node: &'a Containerd, name: &str, changes: Value) -> Self {
+        let logs = format!("/run/pod-logs/{name}");
+        fs::create_dir_all(node.file(&logs)).unwrap();
+        let mut config = json!({
+            "metadata": {"name": name, "uid": name, "namespace": "default"},
+            "log_directory": logs,
+            "linux": {
+                "cgroup_parent": format!("{}/{name}", node.cgroup),
+                "security": {"namespaces": {"network": NODE_NAMESPACE, "pid": OWN_NAMESPACE}},
+            },
+        });
+        merge(&mut config, changes);
+        let id = call(node, "RunPodSandbox", json!({"config": config}))["id"].as_str().unwrap().into();
+        Self { id, node, config }
+    }
+
+    /// Creates and starts a container. `changes` go on top of a `Container` of [`IMAGE`] that sleeps.
+    #[track_caller]
+    pub fn start(&self, name: &str, changes: Value) -> Container<'a> {
+        let mut config = json!({
+            "metadata": {"name": name},
+            "image": {"image": IMAGE},
+            "log_path": format!("{name}.log"),
+            "linux": {"security": self.config["linux"]["security"]},
+        });
+        merge(&mut config, changes);
+        let created = call(self.node, "CreateContainer", json!({"pod_id": self.id, "config": config, "pod": self.config}));
+        call(self.node, "StartContainer", created.clone());
+        let log = format!("{}/{name}.log", self.config["log_directory"].as_str().unwrap());
+        Container { id: created["id"].as_str().unwrap().into(), node: self.node, log }
+    }
+}
+
+impl Container<'_> {
+    /// As `kubectl exec`.
+    #[track_caller]
+    pub fn exec(&self, command: &[&str]) -> Ran {
+        let output = call(self.node, "ExecSync", json!({"id": self.id, "command": command}));
+        let text = |stream: &str| output[stream].as_str().unwrap().to_owned();
+        Ran { code: output["exitCode"].as_i64().map(|code| code as i32), stdout: text("stdout"), stderr: text("stderr") }
+    }
+
+    /// As `kubectl logs`, once they contain `marker`.
+    #[track_caller]
+    pub fn logs_with(&self, marker: &str) -> String {
+        let read = || {
+            let log = fs::read_to_string(self.node.file(&self.log)).unwrap_or_default();
+            // A line begins with its time, its stream and a flag.
+            log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).flat_map(|text| [text, "\n"]).collect::<String>()
+        };
+        wait_until(&format!("the container has logged {marker:?}"), || read().contains(marker));
+        read()
+    }
+}
