@@ -1,0 +1,46 @@
+//! The formats that hold GPU code. Only headers are read, never the code itself.
+
+mod archive;
+mod bundle;
+mod compressed;
+mod device_elf;
+mod elf;
+mod fatbin;
+
+use super::source::{Fault, Span};
+use super::target::Code;
+
+/// Takes the targets of each bundle, fat binary or code object, in the file's order.
+pub type Visit<'a> = dyn FnMut(Code) -> Result<(), Fault> + 'a;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A program, library or archive for the CPU, which may embed GPU code.
+    Host,
+    /// GPU code alone. Such files often come as one for each architecture.
+    Device,
+    Other,
+}
+
+pub fn read(file: Span, visit: &mut Visit) -> Result<Kind, Fault> {
+    let head = file.head(elf::HEADER)?;
+    if head.starts_with(archive::MAGIC) {
+        archive::each_member(file, |member| read_single(member, &member.head(elf::HEADER)?, visit).map(drop))?;
+        return Ok(Kind::Host);
+    }
+    read_single(file, &head, visit)
+}
+
+/// Anything but an archive, so that nesting cannot recurse.
+fn read_single(file: Span, head: &[u8], visit: &mut Visit) -> Result<Kind, Fault> {
+    if head.starts_with(elf::MAGIC) {
+        return elf::read(file, head, visit);
+    } else if head.starts_with(fatbin::MAGIC) {
+        fatbin::read_all(file, visit)?;
+    } else if bundle::starts(head) {
+        bundle::read_all(file, visit)?;
+    } else {
+        return Ok(Kind::Other);
+    }
+    Ok(Kind::Device)
+}
