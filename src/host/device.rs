@@ -82,10 +82,24 @@ impl FromStr for PciAddress {
     }
 }
 
+impl Serialize for PciAddress {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for PciAddress {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(input)?;
+        text.parse().map_err(|()| serde::de::Error::custom("expected a PCI address such as 0000:03:00.0"))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Device {
     pub arch: Option<Arch>,
     pub model: Option<String>,
+    /// A partition or MIG instance has its physical GPU's.
     pub pci: Option<PciAddress>,
     /// `GPU-…`, or `MIG-…` for a MIG instance.
     pub uuid: Option<String>,
@@ -105,6 +119,24 @@ impl Device {
             Details::Amd(_) => Some(Vendor::Amd),
             Details::Tpu(_) => Some(Vendor::Google),
             Details::Wsl => None,
+        }
+    }
+
+    /// The AMD target name.
+    pub fn gfx(&self) -> Option<&str> {
+        match &self.arch {
+            Some(Arch::Gfx(name)) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// `None` when it could not be told.
+    pub fn iommu_mode(&self) -> Option<&'static str> {
+        match self.iommu {
+            Fact::Known(Iommu::Translating) => Some("translating"),
+            Fact::Known(Iommu::Passthrough) => Some("passthrough"),
+            Fact::Absent => Some("none"),
+            Fact::Unknown(_) => None,
         }
     }
 
@@ -185,6 +217,11 @@ pub struct AmdDetails {
     pub categories: Vec<Category>,
     /// Only for an APU with a carve-out, so not for MI300A.
     pub apu: Option<ApuMemory>,
+    /// The PCI device id.
+    pub device_id: Option<u32>,
+    pub compute_units: Option<u32>,
+    /// Whether it can retry a page fault.
+    pub xnack: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

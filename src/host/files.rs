@@ -1,28 +1,180 @@
-//! The host's `sys/`, `proc/` and `dev/`, from a directory or a snapshot.
+//! The host's `sys/`, `proc/` and `dev/`, from a directory or a snapshot. No read blocks or is unbounded.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::fs::{AtFlags, Mode, OFlags, RawDir};
+use rustix::io::Errno;
+
+use super::snapshot::{Entry, Tree};
+
+/// `/proc/cpuinfo` of a thousand CPUs fits.
+const LARGEST_FILE: u64 = 4 << 20;
+const LARGEST_ATTRIBUTE: usize = 16 << 10;
+const MOST_NAMES: usize = 1 << 16;
 
 /// Paths are relative to the host's root, such as `proc/meminfo`.
-pub struct Files(pub(super) PathBuf);
+pub struct Files {
+    source: Source,
+    /// All that was read, while a snapshot is being taken.
+    recording: Option<Mutex<Tree>>,
+}
+
+enum Source {
+    Directory { path: PathBuf, handle: OwnedFd },
+    Saved(Tree),
+}
 
 impl Files {
+    pub(super) fn directory(path: PathBuf) -> io::Result<Self> {
+        let handle = rustix::fs::open(&path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self { source: Source::Directory { path, handle }, recording: None })
+    }
+
+    pub(super) fn saved(tree: Tree) -> Self {
+        Self { source: Source::Saved(tree), recording: None }
+    }
+
     pub fn read(&self, path: &str) -> io::Result<String> {
-        std::fs::read_to_string(self.0.join(path))
+        self.text(path, |file| {
+            let mut bytes = Vec::with_capacity(4096);
+            let length = File::from(file).take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+            if length as u64 > LARGEST_FILE { Err(Errno::FBIG.into()) } else { Ok(lossy(&bytes)) }
+        })
+    }
+
+    /// A file that the kernel hands over in one piece, as all of sysfs does. Saves a system call.
+    pub fn attribute(&self, path: &str) -> io::Result<String> {
+        self.text(path, |file| {
+            let mut buffer = [MaybeUninit::uninit(); LARGEST_ATTRIBUTE + 1];
+            let (bytes, rest) = rustix::io::read(file, &mut buffer)?;
+            if rest.is_empty() { Err(Errno::FBIG.into()) } else { Ok(lossy(bytes)) }
+        })
+    }
+
+    /// An attribute that holds one value, if it can be read and is not empty.
+    pub(super) fn value<T: FromStr>(&self, path: &str) -> Option<T> {
+        let text = self.attribute(path).ok()?;
+        Some(text.trim_matches(|c: char| c.is_whitespace() || c == '\0')).filter(|text| !text.is_empty())?.parse().ok()
+    }
+
+    /// An attribute that holds one hexadecimal number.
+    pub(super) fn hex(&self, path: &str) -> Option<u64> {
+        u64::from_str_radix(self.value::<String>(path)?.trim_start_matches("0x"), 16).ok()
     }
 
     /// The names in a folder, in no order.
     pub fn list(&self, path: &str) -> io::Result<Vec<String>> {
-        let name = |entry: io::Result<std::fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-        std::fs::read_dir(self.0.join(path))?.map(name).collect()
+        let names = match &self.source {
+            Source::Directory { handle, .. } => open(handle, path, OFlags::DIRECTORY).and_then(names_in),
+            Source::Saved(tree) => tree.list(path),
+        };
+        self.record(|tree| {
+            tree.note(path, names.as_ref().map(|_| Entry::Present));
+            names.iter().flatten().for_each(|name| tree.note(&format!("{path}/{name}"), Ok(Entry::Present)));
+        });
+        names
+    }
+
+    /// The N of each `{prefix}N` in a folder, in order.
+    pub(super) fn numbered(&self, path: &str, prefix: &str) -> io::Result<Vec<u32>> {
+        let names = self.list(path)?;
+        let mut numbers: Vec<u32> = names.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        Ok(numbers)
     }
 
     pub fn exists(&self, path: &str) -> bool {
-        self.0.join(path).exists()
+        let exists = match &self.source {
+            Source::Directory { handle, .. } => rustix::fs::statat(handle, relative(path), AtFlags::empty()).is_ok(),
+            Source::Saved(tree) => tree.exists(path),
+        };
+        if exists {
+            self.record(|tree| tree.note(path, Ok(Entry::Present)));
+        }
+        exists
+    }
+
+    /// The last part of a symbolic link's target, which is how sysfs names a device's group or driver.
+    pub(super) fn link_name(&self, path: &str) -> Option<String> {
+        let target = match &self.source {
+            Source::Directory { handle, .. } => lossy(rustix::fs::readlinkat(handle, path, []).ok()?.as_bytes()),
+            Source::Saved(tree) => tree.link(path)?.to_owned(),
+        };
+        let name = target.trim_end_matches('/').rsplit('/').next()?.to_owned();
+        self.record(|tree| tree.note(path, Ok(Entry::Link(name.clone()))));
+        Some(name)
     }
 
     /// The absolute directory behind these files: `/` for the real host, `None` for a snapshot.
     pub fn root(&self) -> Option<&Path> {
-        Some(&self.0)
+        match &self.source {
+            Source::Directory { path, .. } => Some(path),
+            Source::Saved(_) => None,
+        }
     }
+
+    /// Whether these are the files of the machine that gpuhook runs on.
+    pub fn is_real(&self) -> bool {
+        self.root() == Some(Path::new("/"))
+    }
+
+    pub(super) fn start_recording(&mut self) {
+        self.recording = Some(Mutex::default());
+    }
+
+    pub(super) fn into_recording(self) -> Tree {
+        self.recording.unwrap_or_default().into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn text(&self, path: &str, read: impl FnOnce(OwnedFd) -> io::Result<String>) -> io::Result<String> {
+        let text = match &self.source {
+            Source::Directory { handle, .. } => open(handle, path, OFlags::empty()).and_then(read),
+            Source::Saved(tree) => tree.read(path),
+        };
+        self.record(|tree| tree.note(path, text.as_ref().map(|text| Entry::File(text.clone()))));
+        text
+    }
+
+    fn record(&self, note: impl FnOnce(&mut Tree)) {
+        if let Some(tree) = &self.recording {
+            note(&mut tree.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+}
+
+/// An absolute path would leave the host's directory.
+fn relative(path: &str) -> &str {
+    path.trim_start_matches('/')
+}
+
+/// `NONBLOCK` is for a FIFO where a file should be.
+fn open(root: &OwnedFd, path: &str, flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(root, relative(path), flags, Mode::empty())?)
+}
+
+fn names_in(folder: OwnedFd) -> io::Result<Vec<String>> {
+    let mut buffer = [MaybeUninit::uninit(); 8192];
+    let mut entries = RawDir::new(folder, &mut buffer);
+    let mut names = Vec::new();
+    while let Some(entry) = entries.next() {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            _ if names.len() == MOST_NAMES => return Err(Errno::FBIG.into()),
+            name => names.push(lossy(name)),
+        }
+    }
+    Ok(names)
+}
+
+fn lossy(bytes: &[u8]) -> String {
+    // `from_utf8` is several times faster on the usual, valid text.
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
 }

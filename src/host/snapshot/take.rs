@@ -1,0 +1,50 @@
+//! Taking a snapshot: ask the host everything, and keep what was read on the way.
+
+use super::{Entry, KIND, SCHEMA, Snapshot};
+use crate::host::{Host, nvidia, system};
+
+/// Read by other parts than the inventory.
+const OTHER_FILES: [&str; 2] = [system::KERNEL_RELEASE, "proc/devices"];
+
+impl Snapshot {
+    pub fn take(mut host: Host) -> Self {
+        // Before the recording, which must not see what only the cache's key is made of.
+        let nvml = host.nvml.answer(&host.files).cloned();
+        host.files.start_recording();
+        host.survey();
+        for path in OTHER_FILES {
+            let _ = host.files.read(path);
+        }
+        let tree = host.files.into_recording();
+
+        let description = format!("Saved by gpuhook {}.", env!("CARGO_PKG_VERSION"));
+        let mut snapshot = Self { schema: SCHEMA, kind: KIND.into(), description, nvml, ..Self::default() };
+        for (path, entry) in &tree.0 {
+            match entry {
+                Entry::File(text) => drop(snapshot.files.insert(path.clone(), essentials(path, text))),
+                Entry::Link(name) => drop(snapshot.links.insert(path.clone(), name.clone())),
+                Entry::Unreadable(errno) => drop(snapshot.unreadable.insert(path.clone(), *errno)),
+                Entry::Present if tree.below(path).next().is_none() => drop(snapshot.present.insert(path.clone())),
+                Entry::Present => {}
+            }
+        }
+        snapshot
+    }
+}
+
+/// Cuts files that may identify the machine down to the lines that gpuhook uses.
+fn essentials(path: &str, text: &str) -> String {
+    let lines = |starts: &[&str]| {
+        let wanted = |line: &&str| starts.iter().any(|start| line.trim_start().starts_with(start));
+        text.split_inclusive('\n').filter(wanted).collect()
+    };
+    match path {
+        system::MEMINFO => lines(&["MemTotal", "MemAvailable"]),
+        // Some boards give their serial number here.
+        system::CPUINFO => lines(&["processor"]),
+        // A module that was built on the host names it.
+        nvidia::VERSION => nvidia::version_in(text).map_or(String::new(), |number| format!("NVRM version: {number}\n")),
+        _ if path.ends_with("/information") => lines(&nvidia::INFORMATION_KEYS),
+        _ => text.to_owned(),
+    }
+}
