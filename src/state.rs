@@ -48,15 +48,33 @@ pub fn write_atomic(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     write_atomic_with(path, content, mode, |_| Ok(()))
 }
 
+/// As [`write_atomic`], but a file that is there already stays. Replacing a mount source, even by
+/// its equal, fails a runtime that has just opened the old one.
+pub fn create_atomic(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    match publish(path, content, mode, |_| Ok(()), false) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other,
+    }
+}
+
 /// As [`write_atomic`]; `finish` may set an owner or a label before the file becomes visible.
-///
-/// The content goes to a file with no name, so a writer that is killed leaves nothing. To replace
-/// a file, the finished one briefly takes a fixed side name, which the next writer reuses.
 pub fn write_atomic_with(
     path: &Path,
     content: &[u8],
     mode: u32,
     finish: impl Fn(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    publish(path, content, mode, finish, true)
+}
+
+/// The content goes to a file with no name, so a writer that is killed leaves nothing. To replace
+/// a file, the finished one briefly takes a fixed side name, which the next writer reuses.
+fn publish(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    finish: impl Fn(&File) -> io::Result<()>,
+    replace: bool,
 ) -> io::Result<()> {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
@@ -79,6 +97,7 @@ pub fn write_atomic_with(
         let link = |to: &Path| rustix::fs::linkat(CWD, &source, CWD, to, AtFlags::SYMLINK_FOLLOW);
         match link(path) {
             Ok(()) => return Ok(()),
+            Err(Errno::EXIST) if !replace => return Err(Errno::EXIST.into()),
             Err(Errno::EXIST) => {
                 let side = folder.join(format!("{TEMPORARY_PREFIX}{}", name.display()));
                 let _ = fs::remove_file(&side);
@@ -92,7 +111,7 @@ pub fn write_atomic_with(
     // No O_TMPFILE (NFS), no /proc, or another writer took the side name.
     let named = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
     fill(named.as_file())?;
-    named.persist(path).map(drop).map_err(|failure| failure.error)
+    if replace { named.persist(path) } else { named.persist_noclobber(path) }.map(drop).map_err(|failure| failure.error)
 }
 
 #[cfg(test)]

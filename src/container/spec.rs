@@ -27,6 +27,15 @@ pub struct Spec {
     /// The name of the runtime or runtime class, where the way in knows it.
     #[serde(skip)]
     pub runtime: Option<String>,
+    /// Whether the NRI runtime takes added arguments.
+    #[serde(skip)]
+    pub can_add_args: bool,
+    /// CDI devices that are named but not yet turned into nodes, such as `nvidia.com/gpu=0`.
+    #[serde(skip)]
+    pub cdi_devices: Vec<String>,
+    /// A dry run's container that has every device of the host.
+    #[serde(skip)]
+    pub all_devices: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -188,12 +197,27 @@ impl Spec {
         }
     }
 
+    /// An annotation of the container, or else of its pod.
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations.get(name).or_else(|| self.pod.as_ref()?.annotations.get(name)).map(String::as_str)
+    }
+
+    /// The mount that ends up at `destination`.
+    pub fn mount_at(&self, destination: impl AsRef<Path>) -> Option<&Mount> {
+        self.mounts.iter().rev().find(|mount| mount.is_at(destination.as_ref()))
+    }
+
     pub fn namespace(&self, kind: &str) -> Option<&Namespace> {
         self.linux.namespaces.iter().find(|namespace| namespace.kind == kind)
     }
 }
 
 impl Mount {
+    /// Runtimes take `dev`, `/dev/` and `/dev` as the same destination.
+    pub fn is_at(&self, path: &Path) -> bool {
+        Path::new(self.destination.trim_start_matches('/')) == path.strip_prefix("/").unwrap_or(path)
+    }
+
     pub fn is_bind(&self) -> bool {
         self.kind == "bind" || self.options.iter().any(|option| option == "bind" || option == "rbind")
     }
