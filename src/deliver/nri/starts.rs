@@ -1,0 +1,215 @@
+//! Containers that wait for their answer. Each is planned on a thread of its own, so one that is
+//! stuck holds up no other, and each is answered exactly once and in time whatever that thread does.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use log::Level;
+use prost::bytes::Bytes;
+
+use super::metrics::{Failure, Metrics, Verdict};
+use super::session::Link;
+
+/// Runtimes send one container at a time, so only plans that never end get near this.
+const MOST_PLANS: usize = 256;
+
+/// A `CreateContainer` call.
+pub struct Creation {
+    pub payload: Bytes,
+    pub timeout: Duration,
+    pub can_add_args: bool,
+}
+
+pub struct Answer {
+    /// A `CreateContainerResponse`. Empty changes nothing.
+    pub payload: Vec<u8>,
+    pub verdict: Verdict,
+}
+
+impl From<Failure> for Answer {
+    fn from(failure: Failure) -> Self {
+        Self { payload: Vec::new(), verdict: Verdict::Failed(failure) }
+    }
+}
+
+enum Progress {
+    Planning,
+    Decided(Answer),
+    Answered,
+}
+
+pub struct Start {
+    /// For the log, once the planning thread has read it.
+    pub id: OnceLock<String>,
+    link: Arc<Link>,
+    stream: u32,
+    arrived: Instant,
+    deadline: Instant,
+    progress: Mutex<Progress>,
+    metrics: Arc<Metrics>,
+}
+
+impl Start {
+    /// Fixes the answer, which goes out when the thread ends or at the deadline. False if there is
+    /// one already.
+    pub fn decide(&self, answer: Answer) -> bool {
+        let mut progress = self.progress();
+        let open = matches!(*progress, Progress::Planning);
+        if open {
+            *progress = Progress::Decided(answer);
+        }
+        open
+    }
+
+    /// Sends what was decided. If nothing was, sends no change, counts `failure` and returns true.
+    fn answer(&self, failure: Failure) -> bool {
+        let failed = self.decide(failure.into());
+        let mut progress = self.progress();
+        if let Progress::Decided(answer) = std::mem::replace(&mut *progress, Progress::Answered) {
+            self.metrics.count(answer.verdict, self.arrived.elapsed());
+            // The session notices a broken connection by itself.
+            let _ = self.link.reply(self.stream, answer.payload);
+        }
+        failed
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+type Planner = dyn Fn(&Start, Creation) + Send + Sync;
+
+pub struct Starts {
+    /// Each running thread holds a reference.
+    planner: Arc<Planner>,
+    waiting: Vec<Arc<Start>>,
+    metrics: Arc<Metrics>,
+    notes: SyncSender<(Level, String)>,
+}
+
+impl Starts {
+    pub fn new(metrics: Arc<Metrics>, planner: impl Fn(&Start, Creation) + Send + Sync + 'static) -> io::Result<Self> {
+        let (notes, lines) = mpsc::sync_channel(64);
+        thread::Builder::new().spawn(move || lines.iter().for_each(|(level, line)| log::log!(level, "{line}")))?;
+        Ok(Self { planner: Arc::new(planner), waiting: Vec::new(), metrics, notes })
+    }
+
+    /// Logs without waiting, for the thread that keeps the deadlines: stderr may be a full pipe.
+    pub fn note(&self, level: Level, line: String) {
+        let _ = self.notes.try_send((level, line));
+    }
+
+    pub fn begin(&mut self, link: Arc<Link>, stream: u32, creation: Creation) {
+        let arrived = Instant::now();
+        let start = Arc::new(Start {
+            id: OnceLock::new(),
+            link,
+            stream,
+            arrived,
+            // The last quarter is for the answer's way back on a busy node.
+            deadline: arrived + creation.timeout * 3 / 4,
+            progress: Mutex::new(Progress::Planning),
+            metrics: self.metrics.clone(),
+        });
+        let has_room = Arc::strong_count(&self.planner) <= MOST_PLANS;
+        let (planner, planned) = (self.planner.clone(), start.clone());
+        let work = move || {
+            let _ = catch_unwind(AssertUnwindSafe(|| planner(&planned, creation)));
+            planned.answer(Failure::Panic);
+        };
+        if has_room && thread::Builder::new().spawn(work).is_ok() {
+            self.waiting.push(start);
+        } else {
+            start.answer(Failure::Overload);
+            self.note(Level::Error, "a container starts unchanged: too many plans are unfinished".into());
+        }
+    }
+
+    /// Answers those whose time is up, and returns the next deadline.
+    pub fn answer_overdue(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        for start in self.waiting.iter().filter(|start| start.deadline <= now) {
+            if start.answer(Failure::Timeout) {
+                let (id, waited) = (start.id.get().map_or("a container", |id| id), now - start.arrived);
+                self.note(Level::Error, format!("{id} starts unchanged: its plan was not ready after {waited:.1?}"));
+            }
+        }
+        self.waiting.retain(|start| !matches!(*start.progress(), Progress::Answered));
+        self.waiting.iter().map(|start| start.deadline).min()
+    }
+
+    /// Returns when all are answered.
+    pub fn finish(&mut self) {
+        while self.answer_overdue().is_some() {
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// For when the runtime is gone, so that no unfinished plan is recorded as applied.
+    pub fn abandon(&mut self) {
+        for start in self.waiting.drain(..) {
+            start.answer(Failure::Disconnected);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::unix::net::UnixStream;
+    use std::sync::RwLock;
+
+    use super::*;
+
+    const NO_CHANGE: [u8; 20] = [0, 0, 0, 1, 0, 0, 0, 12, 0, 0, 0, 2, 0, 0, 0, 1, 2, 0, 0x0a, 0];
+
+    /// What the runtime receives for `count` containers, and the metrics.
+    fn run(count: usize, millis: u64, planner: impl Fn(&Start, Creation) + Send + Sync + 'static) -> (Vec<u8>, String) {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        let reader = thread::spawn(move || {
+            let mut received = Vec::new();
+            theirs.read_to_end(&mut received).map(|_| received).unwrap()
+        });
+        let (link, metrics) = (Link::new(ours.try_clone().unwrap()).unwrap(), Arc::new(Metrics::default()));
+        let mut starts = Starts::new(metrics.clone(), planner).unwrap();
+        for _ in 0..count {
+            let timeout = Duration::from_millis(millis);
+            starts.begin(link.clone(), 1, Creation { payload: Bytes::new(), timeout, can_add_args: false });
+        }
+        starts.finish();
+        ours.shutdown(std::net::Shutdown::Both).unwrap();
+        (reader.join().unwrap(), metrics.render())
+    }
+
+    #[test]
+    fn a_panic_is_answered_with_no_change() {
+        let (received, metrics) = run(1, 60_000, |_, _| panic!("on purpose"));
+        assert_eq!(received, NO_CHANGE);
+        assert!(metrics.contains("gpuhook_failures_total{cause=\"panic\"} 1\n"), "{metrics}");
+    }
+
+    #[test]
+    fn a_decision_goes_out_although_its_thread_is_stuck_afterwards() {
+        let (received, _) = run(1, 2000, |start, _| {
+            start.decide(Answer { payload: b"edits".into(), verdict: Verdict::Ignored });
+            thread::sleep(Duration::from_secs(60));
+        });
+        assert!(received.ends_with(b"edits"), "{received:?}");
+    }
+
+    #[test]
+    fn stuck_plans_are_bounded_and_all_answered() {
+        static GATE: RwLock<()> = RwLock::new(());
+        let _closed = GATE.write().unwrap();
+        let (received, metrics) = run(MOST_PLANS + 3, 20, |_, _| drop(GATE.read()));
+        assert_eq!(received, NO_CHANGE.repeat(MOST_PLANS + 3));
+        assert!(
+            metrics.contains("{cause=\"timeout\"} 256\n") && metrics.contains("{cause=\"overload\"} 3\n"),
+            "{metrics}"
+        );
+    }
+}
