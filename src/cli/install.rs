@@ -1,16 +1,147 @@
-//! `gpuhook install`.
+//! `gpuhook install` and `gpuhook uninstall`.
 
+use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::BadInput;
+use super::output::{self, BAD, GOOD, HEADING, PLAIN, styled};
+use crate::context::{Context, HOOK_NVML_WAIT};
+use crate::deliver::Way;
+use crate::install::{self, Change, Content, Engine, Outcome, Role, Root, Site, Transition, way_name};
 use crate::options::Options;
+use crate::user;
 
 #[derive(clap::Args)]
-pub struct Args {}
-
-pub fn install(_options: Options, _args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+pub struct Args {
+    /// The container engine
+    #[arg(required_unless_present = "all")]
+    engine: Option<Engine>,
+    /// The way in [default: the engine's own]
+    #[arg(long, value_name = "WAY")]
+    via: Option<Way>,
+    /// Every registered engine. For install, this only updates the copy of gpuhook that they run
+    #[arg(long, visible_alias = "refresh", conflicts_with_all = ["engine", "via"])]
+    all: bool,
+    /// For uninstall: remove even what existing containers need in order to start
+    #[arg(long)]
+    purge: bool,
+    /// Print the changes as a diff, and make none
+    #[arg(long)]
+    dry_run: bool,
+    /// Work on the files under this folder, not under /
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
 }
 
-pub fn uninstall(_options: Options, _args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+pub fn install(options: Options, args: Args) -> anyhow::Result<ExitCode> {
+    if args.purge {
+        return Err(BadInput("--purge belongs to uninstall".into()).into());
+    }
+    let root = Root::new(args.root.as_deref())?;
+    let Some(engine) = args.engine else {
+        let site = Site::of_caller(&root, Engine::Podman)?;
+        let words = ("The registered copy of gpuhook is now this version.", "No registered copy needs updating.");
+        carry_out(&site, args.dry_run, words, || install::refresh(&site))?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let (way, flags, site) = (engine.way(args.via)?, stored_flags(options)?, Site::of_caller(&root, engine)?);
+    let state = format!("registered with {engine}, via {}", way_name(way));
+    let words = (&*format!("gpuhook is {state}."), &*format!("gpuhook is already {state}; nothing changed."));
+    carry_out(&site, args.dry_run, words, || Transition::begin(&site, engine)?.install(way, &flags, &site.binary()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn uninstall(_options: Options, args: Args) -> anyhow::Result<ExitCode> {
+    let root = Root::new(args.root.as_deref())?;
+    let remove = |engine: Engine| {
+        engine.way(args.via)?;
+        let site = Site::of_caller(&root, engine)?;
+        let state = format!("registered with {engine}");
+        let words = (&*format!("gpuhook is no longer {state}."), &*format!("gpuhook is not {state}; nothing changed."));
+        carry_out(&site, args.dry_run, words, || Transition::begin(&site, engine)?.uninstall(args.purge))
+    };
+    if let Some(engine) = args.engine {
+        return remove(engine).map(|()| ExitCode::SUCCESS);
+    }
+    // One engine's broken file must not leave the others registered.
+    let failures = Engine::ALL.into_iter().filter_map(|engine| remove(engine).err());
+    Ok(ExitCode::from(u8::from(failures.inspect(|error| log::error!("{error:#}")).count() > 0)))
+}
+
+/// The global flags, checked now: under the engine, a mistake in them would only be logged.
+fn stored_flags(options: Options) -> anyhow::Result<Vec<String>> {
+    let storable = |flag: std::ffi::OsString| match flag.to_str() {
+        Some(text) if !text.contains(char::is_control) => Ok(text.to_owned()),
+        _ => Err(BadInput(format!("cannot store {flag:?}: engines take only printable UTF-8 text"))),
+    };
+    let flags = options.to_args().into_iter().map(storable).collect::<Result<_, _>>()?;
+    let context = Context::new(options, HOOK_NVML_WAIT);
+    context.host().map_err(|error| BadInput(format!("{error:#}")))?;
+    context.config_problems().iter().for_each(|problem| log::warn!("{problem}"));
+    Ok(flags)
+}
+
+/// Plans under the lock, then prints the diff, or makes the changes and lists them.
+fn carry_out(
+    site: &Site,
+    dry_run: bool,
+    (changed, unchanged): (&str, &str),
+    plan: impl FnOnce() -> anyhow::Result<Outcome>,
+) -> anyhow::Result<()> {
+    let _lock = if dry_run { None } else { site.lock()? };
+    let Outcome { changes, list, mut notes, restart } = plan().map_err(suggest_sudo)?;
+    let mut text = String::new();
+    if list.is_empty() {
+        notes.insert(0, unchanged.into());
+    } else if dry_run {
+        text.extend(list.iter().map(diff));
+        notes.insert(0, "Dry run: nothing changed.".into());
+    } else {
+        changes.commit(&list).map_err(suggest_sudo)?;
+        text.extend(list.iter().map(summary));
+        notes.insert(0, changed.into());
+    }
+    text.extend(notes.iter().map(|note| styled(PLAIN, note) + "\n"));
+    if let Some(command) = restart.filter(|_| list.iter().any(|change| change.role == Role::Engine)) {
+        text += &format!("To put this into effect, run:\n  {}\n", styled(HEADING, &command));
+    }
+    Ok(output::print(&text)?)
+}
+
+fn suggest_sudo(error: anyhow::Error) -> anyhow::Error {
+    let denied = error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied);
+    if denied && user::rootless_uid().is_some() { anyhow::anyhow!("{error:#}; run this with sudo") } else { error }
+}
+
+fn summary(change: &Change) -> String {
+    let verb = match (&change.before, &change.after) {
+        (None, _) => "created",
+        (_, None) => "removed",
+        _ => "changed",
+    };
+    format!("{verb} {}\n", styled(PLAIN, &change.path.to_string_lossy()))
+}
+
+/// A unified diff. gpuhook's own bookkeeping gets one line a file.
+fn diff(change: &Change) -> String {
+    let is_link = [&change.before, &change.after].iter().any(|side| matches!(side, Some(Content::Symlink(_))));
+    if is_link || !matches!(change.role, Role::Engine | Role::Launcher) {
+        return format!("would be {}", summary(change));
+    }
+    let side = |content: &Option<Content>| match content {
+        Some(content) => (change.path.to_string_lossy(), String::from_utf8_lossy(content.bytes()).into_owned()),
+        None => ("/dev/null".into(), String::new()),
+    };
+    let ((old_name, old), (new_name, new)) = (side(&change.before), side(&change.after));
+    let diff = similar::TextDiff::from_lines(&old, &new).unified_diff().header(&old_name, &new_name).to_string();
+    let paint = |line: &str| {
+        let style = match line.as_bytes().first() {
+            Some(b'+') => GOOD,
+            Some(b'-') => BAD,
+            _ => PLAIN,
+        };
+        line.split('\t').map(|piece| styled(style, piece)).collect::<Vec<_>>().join("\t") + "\n"
+    };
+    diff.lines().map(paint).collect()
 }

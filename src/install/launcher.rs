@@ -1,0 +1,87 @@
+//! The small programs that an engine runs in place of its runtime.
+//!
+//! They outlive the registration: a container keeps its runtime's path until it is deleted.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use super::Engine;
+use super::content::Content;
+use super::plan::{Launcher, Plan, Request};
+use crate::cli::BadInput;
+
+/// Takes the binary's place after `uninstall`, for specs that name it as a hook.
+pub const IDLE_HOOK: &str = r#"#!/bin/sh
+# gpuhook is uninstalled. Containers that still name this hook start unchanged.
+case " $* " in
+*" hook precreate "*) exec cat ;;
+*" hook prestart "*) exec cat >/dev/null ;;
+esac
+echo "gpuhook is uninstalled" >&2
+exit 1
+"#;
+
+/// Puts gpuhook in front of `runtime`, which the engine calls `name`. Returns the path to register.
+pub fn add(plan: &mut Plan, request: &Request, engine: Engine, name: &str, runtime: &str) -> anyhow::Result<String> {
+    let (root, folder) = (&request.site.root, request.site.launchers(engine));
+    if root.inside(runtime).starts_with(&folder) {
+        return Err(BadInput(format!(
+            "{engine}'s runtime {name} is gpuhook's own launcher {runtime}, but no registration says what it \
+             replaced; set it back to the real runtime, which is in the launcher and in the *.gpuhook-backup file"
+        ))
+        .into());
+    }
+    let file_name = format!("gpuhook-{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
+    let path = folder.join(&file_name);
+    let content =
+        if engine == Engine::Containerd && file_name == "gpuhook-runc" && runtime == "runc" && request.flags.is_empty()
+        {
+            // Under this name the binary is the wrapper, and no shell need start.
+            Content::Symlink("../gpuhook".into())
+        } else {
+            let note = (engine == Engine::Docker).then(|| note_dockerd(&root.for_engine(&request.site.dockerd_note())));
+            let (program, real) = (request.program(), quote(runtime));
+            let (program, flags) = (quote(&program), request.flags.iter().map(|flag| format!(" {}", quote(flag))));
+            let script = format!(
+                "#!/bin/sh\n# Written by `gpuhook install {engine}`.\n{}\
+             [ -x {program} ] && exec {program}{} runtime --runtime {real} -- \"$@\"\n\
+             exec {real} \"$@\"\n",
+                note.unwrap_or_default(),
+                flags.collect::<String>(),
+            );
+            Content::new(script, 0o755)
+        };
+    let registered = root.for_engine(&path);
+    plan.launchers.push(Launcher { path, runtime: runtime.into(), content });
+    Ok(registered)
+}
+
+/// dockerd asks its default runtime about itself once it has loaded the configuration.
+fn note_dockerd(note: &str) -> String {
+    format!(
+        "# `gpuhook uninstall` finds Docker's containers by dockerd's arguments, even when it is stopped.\n\
+         case $1 in --version | features)\n    \
+         {{ grep -qx dockerd /proc/$PPID/comm && (umask 077 && cat /proc/$PPID/cmdline >{}); }} 2>/dev/null\n\
+         esac\n",
+        quote(note)
+    )
+}
+
+/// What a launcher becomes when it is no longer registered.
+pub fn pass_through(runtime: &str) -> Content {
+    let comment = "# gpuhook no longer uses this path. It stays for containers that were created with it.";
+    Content::new(format!("#!/bin/sh\n{comment}\nexec {} \"$@\"\n", quote(runtime)), 0o755)
+}
+
+/// `word` as one word of a shell command.
+pub fn quote(word: &str) -> Cow<'_, str> {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:,@=".contains(c)) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''")).into()
+    }
+}
+
+pub fn quote_path(path: &Path) -> String {
+    quote(&path.to_string_lossy()).into_owned()
+}

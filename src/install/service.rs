@@ -1,0 +1,42 @@
+//! The systemd unit of the NRI service, enabled but not started.
+
+use std::path::Path;
+
+use super::content::Content;
+use super::plan::{Plan, Request};
+use super::running::flag_value;
+
+pub const UNIT: &str = "gpuhook-nri.service";
+const FOLDER: &str = "/etc/systemd/system";
+/// What the unit's sandbox makes read-only.
+const PROTECTED: [&str; 6] = ["/usr", "/boot", "/etc", "/home", "/root", "/run/user"];
+const TEMPLATE: &str = include_str!("../../packaging/systemd/gpuhook-nri.service");
+
+/// `socket` is the engine's NRI socket, if its configuration names one.
+pub fn add(plan: &mut Plan, request: &Request, socket: Option<&str>) {
+    let program = request.program();
+    let mut words = vec![program.as_str()];
+    words.extend(request.flags.iter().map(String::as_str).chain(["nri"]));
+    words.extend(socket.filter(|path| !path.is_empty()).into_iter().flat_map(|path| ["--socket", path]));
+    let command: Vec<_> = words.iter().map(|word| quote(word).replace('$', "$$")).collect();
+    let mut start = format!("ExecStart={}\n", command.join(" "));
+    let is_protected = |path: &&str| PROTECTED.iter().any(|folder| Path::new(path).starts_with(folder));
+    if let Some(state) = flag_value(request.flags, "--state-dir").filter(is_protected) {
+        // The sandbox leaves writable only a folder that exists when the service starts.
+        let (create, state) = (quote(state).replace('$', "$$"), quote(&format!("-{state}")));
+        start = format!("ExecStartPre=+/bin/mkdir -p {create}\n{start}ReadWritePaths={state}\n");
+    }
+    let lines = TEMPLATE.split_inclusive('\n').map(|line| if line.starts_with("ExecStart=") { &start } else { line });
+    plan.whole.push((Path::new(FOLDER).join(UNIT), Content::new(lines.collect::<String>(), 0o644)));
+    let wanted = Path::new(FOLDER).join("multi-user.target.wants").join(UNIT);
+    plan.whole.push((wanted, Content::Symlink(Path::new("..").join(UNIT))));
+}
+
+/// One word, as systemd.syntax(7) reads it.
+fn quote(word: &str) -> String {
+    let word = word.replace('%', "%%");
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        return word;
+    }
+    format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\""))
+}
