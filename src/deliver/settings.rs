@@ -1,6 +1,12 @@
 //! The `settings` file, which tells the preload library what to do in one container.
+//! docs/preload.md gives its format.
 
-use crate::plan::Correction;
+use crate::bytes::Bytes;
+use crate::plan::{Correction, Figure};
+use crate::text;
+
+/// A reader skips keys that it does not know, so only a change of meaning needs a new version.
+const HEADER: &[u8] = b"gpuhook settings 1\n";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -22,6 +28,70 @@ pub enum Variable {
 
 impl Settings {
     pub fn encode(&self) -> Vec<u8> {
-        Vec::new()
+        let mut file = Fields(HEADER.to_vec());
+        for variable in &self.variables {
+            let (key, name, value) = match variable {
+                Variable::Default { name, value } => ("default", name, value),
+                Variable::Append { name, entry } => ("append", name, entry),
+                Variable::Output { name, value } => ("output", name, value),
+            };
+            // An environment cannot hold these, and a shortened one would be another variable.
+            if !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0') {
+                file.pair(key, Some(format!("{name}={value}")));
+            }
+        }
+        let lines = self.warnings.iter().map(|warning| format!("gpuhook: warning: {}\n", text::escape(warning)));
+        file.pair("warnings", Some(lines.collect::<String>()).filter(|lines| !lines.is_empty()));
+        file.pair("correction", self.corrections.iter().map(correction));
+        file.0
+    }
+}
+
+fn correction(correction: &Correction) -> Vec<u8> {
+    let Correction { vendor, pci, uuid, total, used, available, forced, cap, cap_used } = correction;
+    let mut fields = Fields::default();
+    fields.pair("vendor", Some(vendor.name()));
+    fields.pair("pci", pci.map(|pci| pci.to_string()));
+    fields.pair("uuid", uuid);
+    fields.pair("total", total.map(decimal));
+    fields.pair("used", used.iter().map(figure));
+    fields.pair("available", available.iter().map(figure));
+    fields.pair("forced", forced.then_some(""));
+    fields.pair("cap", cap.map(decimal));
+    fields.pair("cap-used", cap_used.iter().map(figure));
+    fields.0
+}
+
+fn figure(figure: &Figure) -> Vec<u8> {
+    let mut fields = Fields::default();
+    match figure {
+        Figure::Fixed(bytes) => fields.push("fixed").push(decimal(*bytes)),
+        Figure::Number(path) => fields.push("number").push(path),
+        Figure::MemAvailable(path) => fields.push("meminfo").push(path),
+        Figure::Dmem { path, region } => fields.push("dmem").push(path).push(region),
+    };
+    fields.0
+}
+
+fn decimal(bytes: Bytes) -> String {
+    bytes.0.to_string()
+}
+
+#[derive(Default)]
+struct Fields(Vec<u8>);
+
+impl Fields {
+    /// The length makes any content safe, and the NUL lets the library use a path where it lies.
+    fn push(&mut self, field: impl AsRef<[u8]>) -> &mut Self {
+        let field = field.as_ref();
+        self.0.extend(format!("{}:", field.len()).bytes().chain(field.iter().copied()).chain([0]));
+        self
+    }
+
+    /// Writes the key once for each value.
+    fn pair(&mut self, key: &str, values: impl IntoIterator<Item: AsRef<[u8]>>) {
+        for value in values {
+            self.push(key).push(value);
+        }
     }
 }

@@ -1,0 +1,167 @@
+//! The devices that have a correction, and which of them a library's handle means.
+
+use core::ptr;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicU64};
+
+use crate::device::Device;
+use crate::forward::once;
+use crate::settings::Settings;
+use crate::{sys, text};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Vendor {
+    Amd,
+    Nvidia,
+}
+
+/// The domain, then 8 bits of bus, 5 of device and 3 of function.
+#[derive(Clone, Copy, PartialEq)]
+pub struct PciAddress(pub u64);
+
+impl PciAddress {
+    /// Takes either case, and a domain of any width.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let mut parts = text.split(|byte| b":.".contains(byte));
+        let mut part = |limit: u64| text::number(parts.next()?, 16).filter(|&number| number < limit);
+        Some(Self(part(1 << 32)? << 16 | part(256)? << 8 | part(32)? << 3 | part(8)?))
+    }
+
+    /// Partitions have made-up function numbers in some libraries, and their GPU's 0 in others.
+    fn is_partition_of(self, gpu: Self) -> bool {
+        self.0 & !7 == gpu.0
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Uuid(u128);
+
+impl Uuid {
+    /// Zero is what an APU gives for want of one.
+    pub fn new(value: u128) -> Option<Self> {
+        (value != 0).then_some(Self(value))
+    }
+
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let digits = text.strip_prefix(b"GPU-").or(text.strip_prefix(b"MIG-")).unwrap_or(text);
+        let mut digits = digits.iter().filter(|&&byte| byte != b'-');
+        Self::new(digits.try_fold(0, |sum: u128, &digit| Some(sum << 4 | u128::from(char::from(digit).to_digit(16)?)))?)
+    }
+}
+
+/// What a library says of one of its devices.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub pci: Option<PciAddress>,
+    pub uuid: Option<Uuid>,
+    /// The library has no other device.
+    pub is_alone: bool,
+}
+
+/// A library's name for a device.
+#[derive(Clone, Copy)]
+pub enum Handle {
+    Ordinal(u32),
+    Agent(u64),
+}
+
+struct Entry {
+    vendor: Vendor,
+    pci: Option<PciAddress>,
+    uuid: Option<Uuid>,
+    /// The ordinal and the agent that mean this device, each plus one.
+    handles: [AtomicU64; 2],
+    device: Device,
+}
+
+impl Entry {
+    /// Zero if it is not that device, and higher the surer it is.
+    fn likeness(&self, seen: Identity, is_only_entry: bool) -> u8 {
+        let same_uuid = self.uuid.zip(seen.uuid).map(|(ours, theirs)| ours == theirs);
+        let by_uuid = if same_uuid == Some(true) { 4 } else { 0 };
+        match self.pci.zip(seen.pci) {
+            Some((ours, theirs)) if ours == theirs => 3 + by_uuid,
+            _ if same_uuid == Some(false) => 0,
+            Some((ours, theirs)) if ours.is_partition_of(theirs) || theirs.is_partition_of(ours) => 2 + by_uuid,
+            Some(_) => 0,
+            None => u8::from(is_only_entry && seen.is_alone) + by_uuid,
+        }
+    }
+}
+
+struct Devices {
+    entries: &'static [Entry],
+    /// For each vendor, a bit for each ordinal that is known to have no correction.
+    uncorrected: [AtomicU64; 2],
+}
+
+impl Devices {
+    fn get() -> Option<&'static Self> {
+        static DEVICES: AtomicPtr<Devices> = AtomicPtr::new(ptr::null_mut());
+        once(&DEVICES, || {
+            let settings = Settings::load();
+            let slots = sys::reserve::<Entry>(settings.corrections().count())?;
+            let entries = settings.corrections().filter_map(|correction| {
+                Some(Entry {
+                    vendor: match correction.get(b"vendor")? {
+                        b"amd" => Vendor::Amd,
+                        b"nvidia" => Vendor::Nvidia,
+                        _ => return None,
+                    },
+                    pci: correction.get(b"pci").and_then(PciAddress::parse),
+                    uuid: correction.get(b"uuid").and_then(Uuid::parse),
+                    handles: Default::default(),
+                    device: Device::new(correction),
+                })
+            });
+            let count = slots.iter_mut().zip(entries).map(|(slot, entry)| slot.write(entry)).count();
+            // SAFETY: that many slots were written just now.
+            let entries = unsafe { core::slice::from_raw_parts(slots.as_ptr().cast(), count) };
+            Some(sys::reserve(1)?.first_mut()?.write(Self { entries, uncorrected: Default::default() }))
+        })
+    }
+
+    fn of(&self, vendor: Option<Vendor>) -> impl Iterator<Item = &'static Entry> + Clone {
+        self.entries.iter().filter(move |entry| vendor.is_none_or(|vendor| vendor == entry.vendor))
+    }
+
+    fn likeliest(&self, vendor: Option<Vendor>, seen: Identity) -> impl Iterator<Item = &'static Entry> + Clone {
+        let is_only_entry = self.of(vendor).count() == 1;
+        let best = self.of(vendor).map(|entry| entry.likeness(seen, is_only_entry)).max().filter(|&best| best > 0);
+        self.of(vendor).filter(move |entry| Some(entry.likeness(seen, is_only_entry)) == best)
+    }
+}
+
+pub fn any(vendor: Vendor) -> bool {
+    Devices::get().is_some_and(|devices| devices.of(Some(vendor)).next().is_some())
+}
+
+/// The device behind a handle. `identify` runs the first time only.
+pub fn by_handle(vendor: Vendor, handle: Handle, identify: &dyn Fn() -> Identity) -> Option<&'static Device> {
+    let devices = Devices::get().filter(|_| any(vendor))?;
+    let (kind, key, bit) = match handle {
+        Handle::Ordinal(ordinal) => (0, u64::from(ordinal) + 1, 1u64.checked_shl(ordinal).unwrap_or(0)),
+        Handle::Agent(agent) => (1, agent.wrapping_add(1), 0),
+    };
+    if let Some(entry) = devices.of(Some(vendor)).find(|entry| entry.handles[kind].load(Relaxed) == key) {
+        return Some(&entry.device);
+    }
+    let uncorrected = &devices.uncorrected[vendor as usize];
+    if uncorrected.load(Relaxed) & bit != 0 {
+        return None;
+    }
+    // Partitions that look alike take one entry each, so that each counts its own allocations.
+    let mut candidates = devices.likeliest(Some(vendor), identify());
+    let claim = |entry: &&Entry| {
+        entry.handles[kind].compare_exchange(0, key, Relaxed, Relaxed).err().is_none_or(|held| held == key)
+    };
+    let entry = candidates.clone().find(claim).or_else(|| candidates.next());
+    if entry.is_none() {
+        uncorrected.fetch_or(bit, Relaxed);
+    }
+    Some(&entry?.device)
+}
+
+pub fn by_address(pci: Option<PciAddress>) -> Option<&'static Device> {
+    Some(&Devices::get()?.likeliest(None, Identity { pci, uuid: None, is_alone: true }).next()?.device)
+}

@@ -1,0 +1,141 @@
+//! Exports a function, and finds the one that its caller would have reached without this library.
+//!
+//! The caller matters, because one process may hold two versions of a runtime, with different
+//! layouts behind the same name: one Python package brings CUDA 12 and another CUDA 13.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::mem;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use crate::objects::{self, Object};
+use crate::sys;
+
+/// Exports each name as a jump to its handler, which gets a [`Caller`] and then up to five
+/// integer or pointer arguments.
+macro_rules! export {
+    ($($name:ident => $handler:path,)*) => {$(
+        #[unsafe(no_mangle)]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            core::arch::naked_asm!(
+                "mov r9, r8", "mov r8, rcx", "mov rcx, rdx", "mov rdx, rsi", "mov rsi, rdi", "mov rdi, [rsp]",
+                "jmp {}", sym $handler
+            );
+            #[cfg(target_arch = "aarch64")]
+            core::arch::naked_asm!(
+                "mov x5, x4", "mov x4, x3", "mov x3, x2", "mov x2, x1", "mov x1, x0", "mov x0, x30",
+                "b {}", sym $handler
+            );
+        }
+    )*};
+}
+
+/// Calls the real function of that name, and gives `None` if there is none. Every function that
+/// the library calls this way returns a status as an `int`.
+macro_rules! real {
+    ($caller:expr, $name:expr $(, $argument:expr => $type:ty)*) => {
+        $caller.resolve($name).map(|address| {
+            core::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> core::ffi::c_int>(address)($($argument),*)
+        })
+    };
+}
+
+/// What every vendor's library returns for success.
+pub const SUCCESS: c_int = 0;
+
+/// The vendors' own libraries, as opposed to tools that interpose on them as this one does.
+const VENDORS: &[u8] = b"libamdhip64 libhsa-runtime libamd_smi libcuda";
+
+/// The return address of an exported function.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Caller(usize);
+
+impl Caller {
+    pub fn resolve(self, name: &'static CStr) -> Option<usize> {
+        // A page belongs to one object.
+        let (page, key) = (self.0 >> 12, name.as_ptr() as usize);
+        let known = known_functions();
+        let (before, after) = known.split_at_checked((page ^ key) % KNOWN).unwrap_or_default();
+        for slot in after.iter().chain(before) {
+            match slot.function.load(Acquire) {
+                0 => break,
+                WRITING => {}
+                function if slot.page.load(Relaxed) == page && slot.name.load(Relaxed) == key => return Some(function),
+                _ => {}
+            }
+        }
+        let function = sys::keeping_errno(|| self.search(name.to_bytes()))?;
+        let claim = |slot: &&Known| slot.function.compare_exchange(0, WRITING, Relaxed, Relaxed).is_ok();
+        if let Some(slot) = after.iter().chain(before).find(claim) {
+            slot.page.store(page, Relaxed);
+            slot.name.store(key, Relaxed);
+            slot.function.store(function, Release);
+        }
+        Some(function)
+    }
+
+    /// The next tool in the chain, or the library that the caller links, or else any that has it.
+    fn search(self, name: &[u8]) -> Option<usize> {
+        let caller = objects::find(|object| object.contains(self.0));
+        let (mut count, mut past_this_library, mut best) = (0, false, None);
+        objects::find(|object| {
+            let at_startup = objects::came_at_startup(count);
+            count += 1;
+            // What comes earlier has had its turn, and a call to it would come back here.
+            if !past_this_library {
+                past_this_library = object.is_this_library();
+                return false;
+            }
+            let Some(function) = object.function(name) else { return false };
+            let is_tool = at_startup && !crate::text::words(VENDORS).any(|vendor| object.name().starts_with(vendor));
+            let is_right = is_tool || object.contains(self.0) || caller.is_some_and(|caller| caller.links(object));
+            if is_right || best.is_none() {
+                best = Some((function, (!at_startup).then_some(*object)));
+            }
+            is_right
+        });
+        let (function, unloadable) = best?;
+        unloadable.map(keep_loaded);
+        Some(function)
+    }
+}
+
+/// Takes a reference to a library that came by `dlopen`, since its functions are remembered.
+fn keep_loaded(library: Object) -> Option<()> {
+    const LAZY_NOLOAD: c_int = 1 | 4;
+    type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
+    let open = objects::find(|object| object.function(b"dlopen").is_some())?.function(b"dlopen")?;
+    // SAFETY: that is the type of `dlopen`, and the path is the loader's own.
+    unsafe { mem::transmute::<usize, Open>(open)(library.path, LAZY_NOLOAD) };
+    Some(())
+}
+
+/// One slot of a hash table. It is written once, so that reading needs no lock.
+struct Known {
+    function: AtomicUsize,
+    page: AtomicUsize,
+    name: AtomicUsize,
+}
+
+const KNOWN: usize = 509;
+const WRITING: usize = 1;
+
+/// The table is mapped on first use: as a static, it would cost every `exec` a system call.
+fn known_functions() -> &'static [Known] {
+    static TABLE: AtomicPtr<[Known; KNOWN]> = AtomicPtr::new(core::ptr::null_mut());
+    // SAFETY: zeroed memory is an empty table.
+    let table = once(&TABLE, || Some(unsafe { sys::reserve(1)?.first_mut()?.assume_init_mut() }));
+    table.map_or(&[], |table| table)
+}
+
+/// The value in `cell`, made on first use. Threads that race each make one, and all use the first.
+pub fn once<T: Sync>(cell: &AtomicPtr<T>, make: impl FnOnce() -> Option<&'static mut T>) -> Option<&'static T> {
+    if cell.load(Acquire).is_null() {
+        let _ = cell.compare_exchange(core::ptr::null_mut(), make()?, Release, Relaxed);
+    }
+    // SAFETY: the cell holds a reference that lasts for ever and is only ever shared.
+    unsafe { cell.load(Acquire).as_ref() }
+}

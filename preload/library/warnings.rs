@@ -1,0 +1,58 @@
+//! Prints the plan's warnings once, from the container's first process.
+
+use core::ffi::CStr;
+use core::mem::MaybeUninit;
+
+use crate::environment::{self, Policy, Variable};
+use crate::settings::Settings;
+use crate::{sys, text};
+
+const MARKER: Variable = Variable { policy: Policy::Output, name: b"GPUHOOK_WARNED", value: b"1" };
+
+/// Inits that start one child. Engines ship them static, so that they do not load this library.
+const INITS: &[u8] = b"docker-init podman-init catatonit tini tini-static dumb-init init";
+
+/// Returns the variable that keeps this process's later programs, and its children, quiet.
+pub fn print_once(settings: Settings) -> Option<Variable<'static>> {
+    let warnings = settings.warnings()?;
+    if environment::get(MARKER.name).is_some() {
+        return None;
+    }
+    let is_first = match sys::process_id() {
+        // Process 1 reaps orphans anyway, so the flag is a mark that outlasts even `env -i`.
+        1 => !sys::swap_subreaper(),
+        process => is_started_by_init(process) || is_alone_in_container(process),
+    };
+    is_first.then(|| {
+        sys::print(warnings);
+        MARKER
+    })
+}
+
+fn is_started_by_init(process: u64) -> bool {
+    let mut buffer = [MaybeUninit::uninit(); 32];
+    let is_init = |name: &[u8]| text::words(INITS).any(|init| init == name.trim_ascii_end());
+    if sys::parent_id() != 1 || !sys::read(c"/proc/1/comm", &mut buffer).is_some_and(is_init) {
+        return false;
+    }
+    // Orphans become children of the init too, but later ones. Not every kernel has the list.
+    match processes_in(c"/proc/1/task/1/children") {
+        Some((oldest, _)) => oldest == process,
+        None => sys::session_of(process) == sys::session_of(1),
+    }
+}
+
+/// In a shared PID namespace the first process and an `exec` both lead a session, but only the
+/// first has the container's cgroup to itself.
+fn is_alone_in_container(process: u64) -> bool {
+    sys::session_of(process) == Some(process)
+        && processes_in(c"/sys/fs/cgroup/cgroup.procs").or_else(|| processes_in(c"/sys/fs/cgroup/pids/cgroup.procs"))
+            == Some((process, false))
+}
+
+/// The first process of a list, and whether more follow.
+fn processes_in(path: &CStr) -> Option<(u64, bool)> {
+    let mut buffer = [MaybeUninit::uninit(); 32];
+    let mut words = text::words(sys::read(path, &mut buffer)?);
+    Some((text::number(words.next()?, 10)?, words.next().is_some()))
+}
