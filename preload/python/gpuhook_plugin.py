@@ -1,1 +1,0 @@
-"""Turns custom all-reduce off in vLLM and SGLang."""
