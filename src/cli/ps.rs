@@ -1,12 +1,72 @@
 //! `gpuhook ps`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use super::BadInput;
+use super::output::{self, Table};
+use crate::context::Context;
 use crate::options::Options;
+use crate::processes::{self, Process};
+
+/// As much of an id as `docker ps` shows.
+const SHORT_ID: usize = 12;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Only this device: an index as in `inspect`, a UUID, a MIG id or a PCI address
+    #[arg(long, value_name = "DEVICE")]
+    device: Option<String>,
 
-pub fn run(_options: Options, _args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// How long to wait for NVML
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    timeout: u64,
+
+    /// Be the child process that asks this NVML library
+    #[arg(long, hide = true, value_name = "PATH")]
+    ask_nvml: Option<PathBuf>,
+}
+
+pub fn run(options: Options, args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(library) = args.ask_nvml {
+        // Ends with a parent that is killed. Without this the child only lingers, so failure is no matter.
+        let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+        println!("\n{}", serde_json::to_string(&processes::nvml::read(&library))?);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let timeout = Duration::from_secs(args.timeout);
+    let host = Context::new(options, timeout).host()?;
+    let report = processes::list(&host, args.device.as_deref(), timeout).map_err(BadInput)?;
+    if args.json {
+        output::print_json(&report)?;
+    } else if !report.processes.is_empty() {
+        output::print(&table(&report.processes))?;
+    } else if report.problems.is_empty() {
+        output::print("No process is using a GPU.\n")?;
+    }
+    for problem in &report.problems {
+        log::error!("{problem}");
+    }
+    Ok(if report.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn table(processes: &[Process]) -> String {
+    let mut table = Table::new(&["DEVICE", "PID", "CONTAINER", "CONTAINER PID", "MEMORY", "NAME"]);
+    for Process { pid, owner, device_index, used_bytes, .. } in processes {
+        let cells = [
+            Some(device_index.to_string()),
+            Some(pid.to_string()),
+            owner.container.as_ref().map(|id| id.chars().take(SHORT_ID).collect()),
+            owner.container_pid.map(|pid| pid.to_string()),
+            Some(used_bytes.map_or("not available".into(), |used| used.to_string())),
+            owner.name.clone(),
+        ];
+        table.row(cells.map(|cell| cell.unwrap_or("-".into())));
+    }
+    table.render("")
 }
