@@ -77,6 +77,11 @@ impl Caller {
         Some(function)
     }
 
+    /// Whether the call came from a library whose name starts with `prefix`.
+    pub fn is_in(self, prefix: &[u8]) -> bool {
+        objects::find(|object| object.contains(self.0)).is_some_and(|object| object.name().starts_with(prefix))
+    }
+
     /// The next tool in the chain, or the library that the caller links, or else any that has it.
     fn search(self, name: &[u8]) -> Option<usize> {
         let caller = objects::find(|object| object.contains(self.0));

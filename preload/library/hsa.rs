@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::device::{Device, Memory};
 use crate::devices::{self, Handle, Identity, PciAddress, Uuid, Vendor};
 use crate::forward::{Caller, SUCCESS};
-use crate::{sys, text};
+use crate::{hip_total, sys, text};
 
 const NOT_INITIALISED: c_int = 0x100b;
 
@@ -46,6 +46,16 @@ unsafe extern "C" fn agent_info(caller: Caller, agent: Agent, attribute: c_int, 
             device.suspect(own);
             *free = device.memory(own).free;
             CORRECTIONS.fetch_add((*free != own.free).into(), Relaxed);
+            Some(())
+        });
+    }
+    if status == SUCCESS && hip_total::concerns(attribute) && devices::any(Vendor::Amd) {
+        sys::keeping_errno(|| {
+            let device = Hsa(caller).device(agent)?;
+            let cap = device.cap().filter(|_| caller.is_in(b"libamdhip64"))?;
+            let size = device.uncapped_total(Hsa(caller).size(agent)?);
+            // SAFETY: the caller is HIP.
+            unsafe { hip_total::follow(agent, attribute, value, size, cap) };
             Some(())
         });
     }

@@ -15,6 +15,7 @@ mod devices;
 mod environment;
 mod figure;
 mod hip;
+mod hip_total;
 mod hsa;
 mod objects;
 mod runtime;
