@@ -1,12 +1,11 @@
-//! `gpuhook probe`.
+//! `gpuhook probe`, which gpuhook itself starts to ask NVML.
 
 use std::process::ExitCode;
 
+pub use crate::host::Probe as Args;
 use crate::options::Options;
 
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_options: Options, _args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+pub fn run(_options: Options, probe: Args) -> anyhow::Result<ExitCode> {
+    probe.run()?;
+    Ok(ExitCode::SUCCESS)
 }

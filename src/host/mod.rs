@@ -19,6 +19,7 @@ use std::time::Duration;
 pub use amd::arch as amd_arch;
 pub use device::*;
 pub use files::Files;
+pub use nvidia::Probe;
 pub use snapshot::Snapshot;
 pub use survey::Survey;
 pub use system::{HugePages, SystemMemory};
@@ -78,6 +79,12 @@ impl Host {
             host.nvml = Nvml::live(options.nvml.clone(), driver_root, state, nvml_wait);
         }
         Ok(host)
+    }
+
+    /// For a person's command: asks NVML anew whatever the cache holds, and waits longer for it.
+    pub fn afresh(mut self) -> Self {
+        self.nvml.ask_afresh();
+        self
     }
 
     fn at(path: &Path) -> Result<Self, String> {

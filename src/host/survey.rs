@@ -1,6 +1,6 @@
 //! Everything that is known of a host at once, for `inspect` and `snapshot`.
 
-use super::{Device, Host, HugePages, Link, SystemMemory, Vendor, system};
+use super::{Device, Host, HugePages, Iommu, Link, SystemMemory, Vendor, system};
 use crate::fact::Fact;
 
 #[derive(Debug, Default)]
@@ -50,6 +50,26 @@ impl Host {
 }
 
 impl Survey {
+    /// The link of every ordered pair of two devices.
+    pub fn pairs(&self) -> impl Iterator<Item = &Fact<Link>> {
+        let rows = self.links.iter().enumerate();
+        rows.flat_map(|(from, row)| row.iter().enumerate().filter(move |(to, _)| *to != from).map(|(_, link)| link))
+    }
+
+    /// Whether every pair has peer access. NVML's word does not count for PCIe behind a translating IOMMU.
+    pub fn mesh(&self) -> Option<bool> {
+        if self.pairs().any(|link| *link == Fact::Absent) {
+            return Some(false);
+        }
+        let is_doubtful = |(device, row): (&Device, &Vec<Fact<Link>>)| {
+            device.nvidia().is_some()
+                && device.iommu == Fact::Known(Iommu::Translating)
+                && row.contains(&Fact::Known(Link::Pcie))
+        };
+        let known = self.devices.len() > 1 && self.pairs().all(|link| link.known().is_some());
+        (known && !self.devices.iter().zip(&self.links).any(is_doubtful)).then_some(true)
+    }
+
     fn noting<T>(&mut self, fact: Fact<T>) -> Option<T> {
         self.problems.extend(fact.why_unknown().map(str::to_owned));
         fact.into_known()

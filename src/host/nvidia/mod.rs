@@ -1,13 +1,20 @@
 //! NVIDIA GPUs: from NVML where it answers, else from `/proc/driver/nvidia`.
 
 mod answer;
+mod cache;
+mod key;
+mod library;
+mod lines;
+mod locate;
 mod nvml;
+mod probe;
 mod procfs;
 
 use std::cell::LazyCell;
 
 pub use answer::Answer;
 pub use nvml::Nvml;
+pub use probe::Probe;
 pub use procfs::{INFORMATION_KEYS, VERSION, version_in};
 
 use self::answer::{Failure, Gpu, Instance, Peer};

@@ -1,17 +1,17 @@
 //! Taking a snapshot: ask the host everything, and keep what was read on the way.
 
 use super::{Entry, KIND, SCHEMA, Snapshot};
-use crate::host::{Host, nvidia, system};
+use crate::host::{Host, Survey, nvidia, system};
 
 /// Read by other parts than the inventory.
 const OTHER_FILES: [&str; 2] = [system::KERNEL_RELEASE, "proc/devices"];
 
 impl Snapshot {
-    pub fn take(mut host: Host) -> Self {
+    pub fn take(mut host: Host) -> (Self, Survey) {
         // Before the recording, which must not see what only the cache's key is made of.
         let nvml = host.nvml.answer(&host.files).cloned();
         host.files.start_recording();
-        host.survey();
+        let survey = host.survey();
         for path in OTHER_FILES {
             let _ = host.files.read(path);
         }
@@ -28,7 +28,7 @@ impl Snapshot {
                 Entry::Present => {}
             }
         }
-        snapshot
+        (snapshot, survey)
     }
 }
 

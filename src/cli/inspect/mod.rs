@@ -1,0 +1,91 @@
+//! `gpuhook inspect`.
+
+mod devices;
+mod links;
+
+use std::process::ExitCode;
+
+use serde_json::{Map, Value, json};
+
+use super::output::{self, HEADING, Table};
+use crate::context::{Context, HOOK_NVML_WAIT};
+use crate::host::Survey;
+use crate::options::Options;
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: Options, args: Args) -> anyhow::Result<ExitCode> {
+    let survey = Context::new(options, HOOK_NVML_WAIT).host()?.afresh().survey();
+    if args.json {
+        output::print_json(&to_json(&survey))?;
+    } else {
+        output::print(&to_text(&survey))?;
+    }
+    let level = if survey.failed { log::Level::Error } else { log::Level::Warn };
+    survey.problems.iter().for_each(|problem| log::log!(level, "{problem}"));
+    Ok(ExitCode::from(u8::from(survey.failed)))
+}
+
+fn to_json(survey: &Survey) -> Value {
+    let drivers: Map<_, _> =
+        survey.drivers.iter().map(|(vendor, version)| (vendor.name().into(), json!(version))).collect();
+    let links: Vec<Vec<_>> = survey.links.iter().map(|row| row.iter().map(links::json_name).collect()).collect();
+    json!({
+        "devices": survey.devices,
+        "links": links,
+        "p2p_mesh": survey.mesh(),
+        "drivers": drivers,
+        "kernel": survey.kernel,
+        "cpus": survey.cpus,
+        "numa_nodes": survey.numa_nodes,
+        "memory_bytes": survey.memory.map(|memory| memory.total),
+        "transparent_hugepages": survey.huge_pages,
+        "complete": !survey.failed,
+        "problems": survey.problems,
+    })
+}
+
+fn to_text(survey: &Survey) -> String {
+    let mut sections = vec![match (survey.devices.is_empty(), survey.failed) {
+        (true, false) => "No accelerator found: this host has no GPU or TPU.\n".into(),
+        (true, true) => "Could not tell whether this host has an accelerator.\n".into(),
+        (false, _) => devices::table(&survey.devices),
+    }];
+    sections.extend(devices::details(&survey.devices));
+    sections.extend(links::matrix(survey));
+
+    let drivers = survey.drivers.iter().map(|(vendor, version)| (format!("{} driver", vendor.name()), version.clone()));
+    let numa = survey.numa_nodes.map(|nodes| format!(" in {}", text::count(nodes as usize, "NUMA node")));
+    let facts = [
+        ("Kernel", survey.kernel.clone()),
+        ("CPUs", survey.cpus.map(|cpus| format!("{cpus}{}", numa.unwrap_or_default()))),
+        ("Memory", survey.memory.map(|memory| memory.total.to_string())),
+        ("Transparent huge pages", survey.huge_pages.map(|mode| mode.name().into())),
+    ];
+    let facts = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    sections.extend(section("Host", facts.chain(drivers)));
+    sections.join("\n")
+}
+
+/// A heading over `name  value` lines, if there are any.
+fn section(heading: &str, facts: impl IntoIterator<Item = (impl Into<String>, String)>) -> Option<String> {
+    let mut table = Table::default();
+    facts.into_iter().for_each(|(name, value)| table.row([name.into(), value]));
+    let lines = Some(table.render("  ")).filter(|lines| !lines.is_empty())?;
+    Some(format!("{}\n{lines}", output::styled(HEADING, heading)))
+}
+
+/// Ascending numbers as `0-3,8`.
+fn ranges(numbers: &[usize]) -> String {
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    numbers.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+}
