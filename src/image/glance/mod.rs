@@ -3,6 +3,8 @@
 
 mod folders;
 mod library;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use super::target::Code;
