@@ -27,4 +27,4 @@ unpack_containerd() {
 once containerd-1.7 unpack_containerd trixie 1.7
 once containerd-2 unpack_containerd forky 2
 conda_forge kubernetes grpcurl kubernetes-helm
-debian_packages iproute2
+debian_packages iproute2 python3-yaml

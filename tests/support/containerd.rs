@@ -37,6 +37,8 @@ mkdir -p /etc/containerd /var/lib/containerd
 mount -t tmpfs containerd /var/lib/containerd
 ln -sf "$2"/* "$3" /usr/local/bin/
 ip link set lo up
+# As under systemd. The mounts were made private first, so this shares nothing with the machine.
+mount --make-rshared /
 echo ready
 read -r || true
 "#;
@@ -218,15 +220,26 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Signals the process, and waits for its end.
-    pub fn stop(&mut self, signal: Signal) {
+    /// Does nothing once the process has ended.
+    pub fn signal(&mut self, signal: Signal) {
+        // Until nsenter has forked.
         while self.nsenter.try_wait().unwrap().is_none() {
             let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.nsenter.id()));
             if let Some(pid) = children.ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?)) {
                 let _ = kill_process(pid, signal);
-                let _ = self.nsenter.wait();
+                return;
             }
         }
+    }
+
+    /// Signals the process, and waits for its end.
+    pub fn stop(&mut self, signal: Signal) {
+        self.signal(signal);
+        // nsenter stops itself when its child is stopped.
+        if self.nsenter.try_wait().unwrap().is_none() {
+            let _ = kill_process(Pid::from_child(&self.nsenter), Signal::CONT);
+        }
+        let _ = self.nsenter.wait();
     }
 
     pub fn log(&self) -> String {

@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::containerd::{Containerd, IMAGE, wait_until};
+use super::oci::Node;
 use super::{Ran, Run, source, tool};
 
 /// The values of `Namespaces`.
@@ -57,6 +58,22 @@ pub fn envs(entries: &[&str]) -> Value {
     pairs.map(|(key, value)| json!({"key": key, "value": value})).collect()
 }
 
+/// Makes `nodes` a CDI device, as a vendor's toolkit would. Call it before containerd starts.
+pub fn offer_devices(node: &Containerd, name: &str, nodes: &[Node]) {
+    let describe =
+        |Node { path, major, minor }: &Node| json!({"path": path, "type": "c", "major": major, "minor": minor});
+    let edits = json!({"deviceNodes": nodes.iter().map(describe).collect::<Value>()});
+    let spec =
+        json!({"cdiVersion": "0.5.0", "kind": "example.com/gpu", "devices": [{"name": name, "containerEdits": edits}]});
+    fs::create_dir_all(node.file("/etc/cdi")).unwrap();
+    fs::write(node.file(&format!("/etc/cdi/{name}.json")), spec.to_string()).unwrap();
+}
+
+/// The `cdi_devices` of a container that takes what [`offer_devices`] offered under `name`.
+pub fn devices(name: &str) -> Value {
+    json!([{"name": format!("example.com/gpu={name}")}])
+}
+
 impl<'a> Pod<'a> {
     /// Starts a pod on the node's network. `changes` go on top of a plain `Pod` in `default`.
     #[track_caller]
@@ -86,7 +103,8 @@ impl<'a> Pod<'a> {
             "linux": {"security": self.config["linux"]["security"]},
         });
         merge(&mut config, changes);
-        let created = call(self.node, "CreateContainer", json!({"pod_id": self.id, "config": config, "pod": self.config}));
+        let created =
+            call(self.node, "CreateContainer", json!({"pod_id": self.id, "config": config, "pod": self.config}));
         call(self.node, "StartContainer", created.clone());
         let log = format!("{}/{name}.log", self.config["log_directory"].as_str().unwrap());
         Container { id: created["id"].as_str().unwrap().into(), node: self.node, log }
@@ -99,7 +117,11 @@ impl Container<'_> {
     pub fn exec(&self, command: &[&str]) -> Ran {
         let output = call(self.node, "ExecSync", json!({"id": self.id, "command": command}));
         let text = |stream: &str| output[stream].as_str().unwrap().to_owned();
-        Ran { code: output["exitCode"].as_i64().map(|code| code as i32), stdout: text("stdout"), stderr: text("stderr") }
+        Ran {
+            code: output["exitCode"].as_i64().map(|code| code as i32),
+            stdout: text("stdout"),
+            stderr: text("stderr"),
+        }
     }
 
     /// As `kubectl logs`, once they contain `marker`.

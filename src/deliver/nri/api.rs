@@ -121,6 +121,14 @@ pub struct Container {
     pub linux: Option<LinuxContainer>,
     #[prost(message, repeated, tag = "13")]
     pub rlimits: Vec<Rlimit>,
+    #[prost(message, repeated, tag = "20")]
+    pub cdi_devices: Vec<CdiDevice>,
+}
+
+#[derive(Message)]
+pub struct CdiDevice {
+    #[prost(string, tag = "1")]
+    pub name: String,
 }
 
 #[derive(Message)]

@@ -22,13 +22,12 @@ pub fn takes_args(runtime: &api::ConfigureRequest) -> bool {
 
 /// The id and the spec of a `CreateContainer` call.
 ///
-/// The runtime has already turned CDI names into nodes, so the names would add nothing. A CDI
-/// device that an earlier plugin adds is shown in neither form.
+/// containerd has already turned CDI names into nodes, and only newer runtimes pass the names too.
+/// A CDI device that an earlier plugin adds is shown in neither form.
 pub fn container(payload: Bytes, can_add_args: bool) -> anyhow::Result<(String, Spec)> {
     let request = api::CreateContainerRequest::decode(payload)?;
     let container = request.container.context("the request has no container")?;
     let pod = request.pod.unwrap_or_default();
-    let _ = can_add_args;
     let mount = |api::Mount { destination, kind, source, options }| Mount { destination, kind, source, options };
     let spec = Spec {
         process: Process {
@@ -48,6 +47,8 @@ pub fn container(payload: Bytes, can_add_args: bool) -> anyhow::Result<(String, 
             annotations: pod.annotations,
         }),
 
+        can_add_args,
+        cdi_devices: container.cdi_devices.into_iter().map(|device| device.name).collect(),
         ..Default::default()
     };
     Ok((container.id, spec))

@@ -7,6 +7,7 @@ use rustix::process::WaitOptions;
 
 use crate::context::{Context, HOOK_NVML_WAIT};
 use crate::deliver::payload;
+use crate::fact::Fact;
 use crate::host::Vendor;
 use crate::options::Options;
 
@@ -39,7 +40,16 @@ fn warm(options: Options) -> Vec<String> {
         problems.push(format!("{cause:#}"));
     }
     match context.host() {
-        Ok(host) => drop(host.inventory(Vendor::Nvidia)),
+        Ok(host) => {
+            // AMD has no cache to fill, but a pod that may not read its GPUs should say so at once.
+            for vendor in [Vendor::Nvidia, Vendor::Amd] {
+                match host.inventory(vendor) {
+                    Fact::Known(inventory) => problems.extend(inventory.problems),
+                    Fact::Unknown(cause) => problems.push(cause),
+                    Fact::Absent => {}
+                }
+            }
+        }
         Err(cause) => problems.push(format!("{cause:#}")),
     }
     problems
