@@ -1,0 +1,195 @@
+//! Each engine on the machine, and whether it runs gpuhook.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::Report;
+use crate::deliver::Way;
+use crate::install::running::Process;
+use crate::install::{self, Change, Changes, Content, Dockerd, Engine, Manifest, Registered, Role, Root, Site};
+use crate::install::{OPERATOR_FOLDER, Transition, UNIT, VENDOR_FOLDER, quote, quote_path};
+use crate::user;
+
+const PROGRAM_FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
+/// Returns the flags of each registration whose state directory this user can examine.
+pub fn check(report: &mut Report, root: &Root) -> Vec<Vec<String>> {
+    let mut stored = Vec::new();
+    for engine in Engine::ALL {
+        let mut sites = vec![Site::system(root)];
+        sites.splice(0..0, Site::of_caller(root, engine).ok().filter(|site| !site.is_system()));
+        let load = |site: &Site| Manifest::load(site, engine).map(|manifest| manifest?.registered).transpose();
+        match sites.iter().find_map(|site| Some((site, load(site)?))) {
+            Some((site, Ok(registered))) => {
+                let registration = Registration { site, engine, registered: &registered };
+                registration.check(report);
+                if !site.is_system() || !root.is_live() || user::rootless_uid().is_none() {
+                    stored.push(registered.flags);
+                }
+            }
+            Some((site, Err(error))) => {
+                let manifest = quote_path(&root.locate(site.manifest(engine)));
+                let fix = format!("{}rm {manifest} && {}", sudo(site), command(site, &[], &["install", engine.name()]));
+                report.finding(engine.name(), format!("{error:#}"), fix);
+            }
+            None if is_present(root, engine) => unregistered(report, &sites[0], engine),
+            None => {}
+        }
+    }
+    if report.checks.is_empty() {
+        report.ok("engines", "none of podman, CRI-O, containerd and Docker was found");
+    }
+    stored
+}
+
+fn is_present(root: &Root, engine: Engine) -> bool {
+    let (program, config) = match engine {
+        Engine::Podman => ("podman", "/etc/containers/containers.conf"),
+        Engine::Crio => ("crio", "/etc/crio"),
+        Engine::Containerd => ("containerd", "/etc/containerd/config.toml"),
+        Engine::Docker => ("dockerd", "/etc/docker/daemon.json"),
+    };
+    let mut folders = PROGRAM_FOLDERS.map(PathBuf::from).to_vec();
+    folders.extend(std::env::var_os("PATH").filter(|_| root.is_live()).iter().flat_map(std::env::split_paths));
+    root.exists(config) || folders.iter().any(|folder| root.exists(folder.join(program)))
+}
+
+fn unregistered(report: &mut Report, site: &Site, engine: Engine) {
+    let (root, subject) = (&site.root, engine.name());
+    let is_dockers = || is_present(root, Engine::Docker) && !root.exists("/etc/containerd/config.toml");
+    let is_hook = |path: &PathBuf| path.file_name().is_some_and(|name| name == "gpuhook.json");
+    let hook = [VENDOR_FOLDER, OPERATOR_FOLDER].iter().flat_map(|folder| root.list(folder)).find(is_hook);
+    // CRI-O reads the operator's folder only when told to.
+    let hook = hook.filter(|path| engine == Engine::Podman || path.starts_with(VENDOR_FOLDER));
+    match (engine, hook) {
+        (Engine::Containerd | Engine::Crio, _) if root.is_live() && nri_service().is_some() => {
+            report.ok(subject, "served by an NRI service that `gpuhook install` did not set up, such as a DaemonSet");
+        }
+        (Engine::Containerd, _) if is_dockers() || install::serves_no_pods(&Changes::new(root.clone())) => {
+            report.ok(subject, "runs no Kubernetes pods, so needs no registration of its own");
+        }
+        (Engine::Podman | Engine::Crio, Some(hook)) if site.is_system() => {
+            report.ok(subject, format!("runs the shared hook file {}", hook.display()));
+        }
+        _ => report.finding(subject, "gpuhook is not registered", command(site, &[], &["install", subject])),
+    }
+}
+
+struct Registration<'a> {
+    site: &'a Site,
+    engine: Engine,
+    registered: &'a Registered,
+}
+
+impl Registration<'_> {
+    fn check(&self, report: &mut Report) {
+        let (subject, via) = (self.engine.name(), self.registered.via.as_str());
+        let reinstall = command(self.site, &self.registered.flags, &["install", subject, "--via", via]);
+        let restart = self.engine.restart_command(None, self.registered.way());
+        match self.drift() {
+            Ok(drifted) if drifted.is_empty() => report.ok(subject, format!("registered, via {via}")),
+            Ok(drifted) => {
+                let fix = [Some(reinstall.clone()), restart.clone()].into_iter().flatten().collect::<Vec<_>>();
+                report.finding(
+                    subject,
+                    format!("the registration is broken or out of date: {drifted}"),
+                    fix.join(" && "),
+                );
+            }
+            Err(error) if error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::PermissionDenied) => {
+                report.unknown(subject, format!("{error:#}; run doctor with sudo"));
+            }
+            Err(error) => report.finding(subject, format!("{error:#}"), &reinstall),
+        }
+        self.check_binary(report);
+        if self.engine == Engine::Docker {
+            let dockerd = Dockerd::find(self.site);
+            if let (false, false, Some(restart)) = (dockerd.instances().is_empty(), dockerd.has_run(), restart) {
+                report.finding(subject, "dockerd has not been restarted since gpuhook was registered", restart);
+            }
+        }
+        if self.registered.way() == Some(Way::Nri) {
+            self.check_service(report);
+        }
+    }
+
+    /// The files that installing again would have to change.
+    fn drift(&self) -> anyhow::Result<String> {
+        let Registered { flags, binary, .. } = self.registered;
+        let way = self.engine.way(self.registered.way())?;
+        let changes = Transition::begin(self.site, self.engine)?.install(way, flags, binary)?.list;
+        let is_executable = |content: &Content| !matches!(content, Content::File { mode, .. } if mode & 0o100 == 0);
+        let describe = |change: &Change| {
+            let state = match (&change.before, &change.after) {
+                (None, _) => "is missing",
+                (Some(now), Some(due)) if now.bytes() == due.bytes() && is_executable(now) >= is_executable(due) => {
+                    return None;
+                }
+                _ => "needs a change",
+            };
+            matches!(change.role, Role::Engine | Role::Launcher).then(|| format!("{} {state}", change.path.display()))
+        };
+        Ok(changes.iter().filter_map(describe).collect::<Vec<_>>().join(", "))
+    }
+
+    fn check_binary(&self, report: &mut Report) {
+        let (site, path) = (self.site, self.site.root.locate(&self.registered.binary));
+        let needs_root = site.is_system() && (site.root.is_live() || user::rootless_uid().is_none());
+        let is_this = || install::own_binary().is_ok_and(|own| fs::read(&path).is_ok_and(|bytes| bytes == own.bytes()));
+        let fault = match fs::metadata(&path) {
+            Err(_) => "is missing",
+            Ok(file) if file.mode() & 0o111 == 0 => "is not executable",
+            Ok(file) if file.mode() & 0o022 != 0 || (needs_root && file.uid() != 0) => "can be changed by other users",
+            Ok(_) if !is_this() => "is stale: it is not the gpuhook that is running now",
+            Ok(_) => return report.ok("binary", format!("{} is this gpuhook", path.display())),
+        };
+        let fix = if self.registered.binary == site.copy() {
+            command(site, &[], &["install", "--refresh"])
+        } else {
+            command(site, &self.registered.flags, &["install", self.engine.name(), "--via", &self.registered.via])
+        };
+        report.finding("binary", format!("{} {fault}", path.display()), fix);
+    }
+
+    fn check_service(&self, report: &mut Report) {
+        let restart = format!("sudo systemctl daemon-reload && sudo systemctl restart {UNIT}");
+        let is_replaced = |process: Process| {
+            fs::read_link(process.path("exe")).is_ok_and(|path| path.to_string_lossy().ends_with(" (deleted)"))
+        };
+        match nri_service() {
+            _ if !self.site.root.is_live() => report.unknown("nri", "the service is not looked for under --root"),
+            None => report.finding("nri", "the NRI service is not running", restart),
+            Some(service) if is_replaced(service) => {
+                report.finding("nri", "the NRI service still runs the version from before an upgrade", restart);
+            }
+            Some(service) => {
+                let arguments = service.arguments();
+                let socket = install::running::flag_value(&arguments, "--socket").unwrap_or("/var/run/nri/nri.sock");
+                if Path::new(socket).try_exists().is_ok_and(|exists| !exists) {
+                    let (engine, fix) = (self.engine, format!("sudo systemctl restart {}", self.engine));
+                    report.finding("nri", format!("{engine} offers no NRI socket at {socket}"), fix);
+                } else {
+                    report.ok("nri", format!("the service is running, as pid {}", service.0));
+                }
+            }
+        }
+    }
+}
+
+fn nri_service() -> Option<Process> {
+    Process::named("gpuhook").find(|process| process.arguments().iter().any(|argument| argument == "nri"))
+}
+
+fn sudo(site: &Site) -> &'static str {
+    if site.is_system() { "sudo " } else { "" }
+}
+
+/// A gpuhook command for this site.
+fn command(site: &Site, flags: &[String], words: &[&str]) -> String {
+    let root = site.root.folder().to_string_lossy();
+    let root = (!site.root.is_live()).then_some(["--root", &root]).into_iter().flatten();
+    let words: Vec<_> = flags.iter().map(String::as_str).chain(words.iter().copied()).chain(root).map(quote).collect();
+    format!("{}gpuhook {}", sudo(site), words.join(" "))
+}

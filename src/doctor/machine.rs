@@ -1,0 +1,109 @@
+//! What every way in needs: the configuration, the drivers and the payload.
+
+use std::path::Path;
+
+use rustix::fs::StatVfsMountFlags;
+
+use super::Report;
+use crate::context::Context;
+use crate::deliver::payload;
+use crate::fact::Fact;
+use crate::host::{Host, Inventory, Vendor};
+use crate::install::quote_path;
+use crate::{text, user};
+
+pub fn check(report: &mut Report, context: &Context) {
+    configuration(report, context);
+    match context.host() {
+        Ok(host) => drivers(report, &host, host.files().is_real() || context.options.nvml.is_some()),
+        Err(error) => report.finding(
+            "drivers",
+            format!("the registration's flags no longer work: {error:#}"),
+            format!("{}gpuhook install ENGINE", sudo()),
+        ),
+    }
+    payload(report, context);
+}
+
+fn configuration(report: &mut Report, context: &Context) {
+    let (path, problems) = (context.options.config_path(), context.config_problems());
+    for problem in &problems {
+        let rules = std::fs::read_dir(path.with_file_name("rules.d")).into_iter().flatten().flatten();
+        let file = rules.map(|entry| entry.path()).find(|file| problem.contains(&*file.to_string_lossy()));
+        report.finding("config", problem, format!("{}editor {}", sudo(), quote_path(&file.unwrap_or(path.clone()))));
+    }
+    if problems.is_empty() {
+        let state = if path.exists() { "is valid" } else { "is absent, and none is needed" };
+        report.ok("config", format!("{} {state}", path.display()));
+    }
+}
+
+fn drivers(report: &mut Report, host: &Host, expects_nvml: bool) {
+    let mut found = false;
+    for vendor in Vendor::ALL {
+        let inventory = match host.inventory(vendor) {
+            Fact::Absent => continue,
+            Fact::Known(inventory) => inventory,
+            Fact::Unknown(why) => Inventory { problems: vec![why], failed: true, ..Inventory::default() },
+        };
+        found = true;
+        if !inventory.devices.is_empty() {
+            let version = inventory.driver_version.map(|version| format!(", driver {version}")).unwrap_or_default();
+            let devices = text::count(inventory.devices.len(), &format!("{} device", vendor.name()));
+            report.ok("drivers", devices + &version);
+        }
+        for problem in inventory.problems {
+            if inventory.failed || (vendor == Vendor::Nvidia && expects_nvml) {
+                report.finding("drivers", &problem, driver_fix(vendor, &problem));
+            } else {
+                report.unknown("drivers", problem);
+            }
+        }
+    }
+    if host.wsl_device().is_some() {
+        report.ok("drivers", "1 GPU, through WSL");
+    } else if !found {
+        report.ok("drivers", "no accelerator on this host; containers pass through unchanged");
+    }
+}
+
+fn driver_fix(vendor: Vendor, problem: &str) -> &'static str {
+    match vendor {
+        // The library was upgraded, and the old kernel module is still loaded.
+        Vendor::Nvidia if problem.to_lowercase().contains("mismatch") => "sudo reboot",
+        Vendor::Nvidia => "sudo modprobe nvidia && sudo ldconfig && sudo nvidia-smi --persistence-mode=1",
+        Vendor::Amd => "sudo modprobe amdgpu && sudo dmesg | grep -E 'amdgpu|kfd'",
+        Vendor::Google => "sudo modprobe vfio-pci && ls -l /dev/vfio /dev/accel*",
+    }
+}
+
+fn payload(report: &mut Report, context: &Context) {
+    let (state, selinux) = (context.state(), Path::new("/sys/fs/selinux/enforce").exists());
+    match payload::verify(state, selinux) {
+        Ok(folder) => {
+            let label = if selinux { "labelled for SELinux" } else { "and SELinux is off" };
+            report.ok("payload", format!("containers can load {}, {label}", folder.display()));
+        }
+        Err(error) => {
+            let message = format!("{error:#}");
+            report.finding("payload", &message, payload_fix(state.path(), &message));
+        }
+    }
+}
+
+fn payload_fix(state: &Path, problem: &str) -> String {
+    let nearest = state.ancestors().find_map(|folder| Some((folder, rustix::fs::statvfs(folder).ok()?)));
+    let (path, existing) = (quote_path(state), quote_path(nearest.as_ref().map_or(state, |(folder, _)| folder)));
+    let remount = |option| format!("sudo mount -o remount,bind,{option} \"$(findmnt -no TARGET -T {existing})\"");
+    match nearest.map(|(_, mount)| mount) {
+        Some(mount) if mount.f_flag.contains(StatVfsMountFlags::NOEXEC) => remount("exec"),
+        Some(mount) if mount.f_flag.contains(StatVfsMountFlags::RDONLY) => remount("rw"),
+        Some(mount) if mount.f_bavail == 0 && mount.f_blocks > 0 => format!("df -h {existing}  # and free some space"),
+        _ if problem.contains("SELinux") => format!("{}chcon -R -t container_file_t {path}/payload", sudo()),
+        _ => format!("sudo install -d -m 755 -o {} {path}", user::rootless_uid().unwrap_or(0)),
+    }
+}
+
+fn sudo() -> &'static str {
+    if user::rootless_uid().is_none() { "sudo " } else { "" }
+}
