@@ -15,7 +15,6 @@ pub use gpus::{Gpu, Gpus};
 use owner::Owner;
 
 use crate::bytes::Bytes;
-use crate::fact::Fact;
 use crate::host::{Host, Vendor};
 
 /// One process on one device.
@@ -48,16 +47,10 @@ struct Usage<'a> {
 /// `host` has waited for NVML's probe by the time its devices are known, and that counts toward `timeout`.
 pub fn list(host: &Host, filter: Option<&str>, timeout: Duration) -> Result<Report, String> {
     let start = Instant::now();
-    let mut report = Report::default();
-    let mut devices = Vec::new();
-    for vendor in Vendor::ALL {
-        match host.inventory(vendor) {
-            Fact::Known(inventory) => devices.extend(inventory.devices),
-            Fact::Unknown(why) => report.problems.push(why),
-            Fact::Absent => {}
-        }
-    }
-    let gpus = Gpus::new(devices);
+    let survey = host.survey();
+    let mut report =
+        Report { processes: Vec::new(), problems: if survey.failed { survey.problems } else { Vec::new() } };
+    let gpus = Gpus::new(survey.devices);
     let chosen = match filter.map(|name| gpus.select(name)) {
         None => gpus.all().iter().collect(),
         Some(Ok(chosen)) => chosen,
