@@ -5,6 +5,7 @@
 
 use core::arch::naked_asm;
 use core::ffi::{c_char, c_void};
+use core::hint::black_box;
 use core::mem::transmute;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -53,10 +54,12 @@ unsafe extern "C" fn replace(handle: *mut c_void, name: *const c_char) -> usize 
     match function {
         Some(function) if found != 0 && !function.is_export(found) => function.wrap(found),
         // The global scope has this library's export even where NVML is missing. Fail as without it.
-        // SAFETY: the caller's own name.
-        Some(function) if found != 0 && loader::next_definition(function.name).is_none() => unsafe {
-            real()(RTLD_NEXT, name)
-        },
+        Some(function) if found != 0 && loader::next_definition(function.name).is_none() => {
+            // SAFETY: the caller's own name.
+            let missing = unsafe { real()(RTLD_NEXT, name) };
+            // A tail call would start the search from the caller, and find the export again.
+            black_box(missing)
+        }
         _ => found,
     }
 }
