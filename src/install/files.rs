@@ -9,7 +9,7 @@ use super::changes::{Changes, Role};
 use super::content::Content;
 use super::document::Document;
 use super::manifest::{Backup, Edit, FileRecord};
-use super::plan::{Edited, HEADER};
+use super::plan::{Edited, HEADER, Setting};
 
 pub struct Files<'a> {
     pub changes: &'a mut Changes,
@@ -33,19 +33,13 @@ impl Files<'_> {
     /// `None` when the file says it all already. `earlier` is the record that has just been undone.
     pub fn edit(&mut self, file: &Edited, earlier: Option<&FileRecord>) -> anyhow::Result<Option<FileRecord>> {
         let (target, shown) = (self.changes.root.follow(&file.path), self.changes.root.join(&file.path));
-        let mut document = match self.changes.document(&file.path)? {
-            Some(document) => document,
-            None => Document::parse(&shown, file.initial.as_bytes())?,
+        let fresh = apply(Document::parse(&shown, file.initial.as_bytes())?, &file.settings)?;
+        // A drop-in whose manifest was lost is still gpuhook's to remove.
+        let is_ours = |found: &Document| file.initial.starts_with(HEADER) && found.bytes() == fresh.0.bytes();
+        let (old, (document, edits)) = match self.changes.document(&file.path)?.filter(|found| !is_ours(found)) {
+            Some(found) => (self.changes.read(&target)?, apply(found, &file.settings)?),
+            None => (None, fresh),
         };
-        let mut edits = Vec::new();
-        for setting in &file.settings {
-            let (keys, before) = (setting.keys.clone(), document.get(&setting.keys).cloned());
-            if before.as_ref() != Some(&setting.value) {
-                let existing = (1..=keys.len()).take_while(|&depth| document.get(&keys[..depth]).is_some()).count();
-                document.set(&keys, Some(&setting.value))?;
-                edits.push(Edit { keys, existing, before, after: setting.value.clone(), required: setting.required });
-            }
-        }
         if edits.is_empty() {
             return Ok(None);
         }
@@ -59,7 +53,6 @@ impl Files<'_> {
             }
             return Ok(Some(earlier.clone()));
         }
-        let old = self.changes.read(&target)?;
         let content = Content::replacing(old.as_ref(), document.bytes());
         let backup = old.map(|old| self.back_up(&file.path, old));
         let record = FileRecord { path: file.path.clone(), sha256: content.sha256(), backup, edits };
@@ -93,8 +86,7 @@ impl Files<'_> {
         } else if untouched && original.is_some() == record.backup.is_some() {
             original.map(|original| Content::replacing(Some(&current), original.bytes()))
         } else {
-            let text = String::from_utf8_lossy(current.bytes());
-            let bytes = text.strip_prefix(HEADER).map_or(current.bytes(), |_| &current.bytes()[HEADER.len()..]);
+            let bytes = current.bytes().strip_prefix(HEADER.as_bytes()).unwrap_or(current.bytes());
             let mut document = Document::parse(&self.changes.root.join(&record.path), bytes)?;
             record.edits.iter().rev().try_for_each(|edit| revert(&mut document, edit))?;
             Some(Content::replacing(Some(&current), document.bytes()))
@@ -113,6 +105,19 @@ impl Files<'_> {
         let relative = path.strip_prefix(&self.backups).unwrap_or(path).to_string_lossy();
         self.backups.join(format!("{}.{extension}", relative.trim_start_matches('/').replace('/', "-")))
     }
+}
+
+fn apply(mut document: Document, settings: &[Setting]) -> anyhow::Result<(Document, Vec<Edit>)> {
+    let mut edits = Vec::new();
+    for setting in settings {
+        let (keys, before) = (setting.keys.clone(), document.get(&setting.keys).cloned());
+        if before.as_ref() != Some(&setting.value) {
+            let existing = (1..=keys.len()).take_while(|&depth| document.get(&keys[..depth]).is_some()).count();
+            document.set(&keys, Some(&setting.value))?;
+            edits.push(Edit { keys, existing, before, after: setting.value.clone(), required: setting.required });
+        }
+    }
+    Ok((document, edits))
 }
 
 /// Takes back one edit, unless the user has changed that key since.

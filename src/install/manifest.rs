@@ -33,7 +33,7 @@ pub struct Manifest {
     pub unaware: Vec<Instance>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Registered {
     pub via: String,
     pub flags: Vec<String>,
@@ -88,6 +88,11 @@ impl Manifest {
             return Err(unusable(format!("has version {}; use the gpuhook that wrote it", value["version"])).into());
         }
         Ok(Some(serde_json::from_value(value).map_err(damaged)?))
+    }
+
+    /// Stands for another engine's manifest that cannot be read: that engine may need the binary.
+    pub fn unknown() -> Self {
+        Self { registered: Some(Registered::default()), ..Self::default() }
     }
 
     pub fn content(&self) -> anyhow::Result<Content> {

@@ -35,10 +35,9 @@ pub struct Outcome {
 impl<'a> Transition<'a> {
     pub fn begin(site: &'a Site, engine: Engine) -> anyhow::Result<Self> {
         let old = Manifest::load(site, engine)?.unwrap_or_default();
-        let mut others = Vec::new();
-        for other in Engine::ALL.into_iter().filter(|&other| other != engine) {
-            others.extend(Manifest::load(site, other)?);
-        }
+        let others = Engine::ALL.into_iter().filter(|&other| other != engine);
+        let others =
+            others.filter_map(|other| Manifest::load(site, other).unwrap_or(Some(Manifest::unknown()))).collect();
         let mut new = old.clone();
         (new.registered, new.files, new.unaware) = (None, Vec::new(), Vec::new());
         let changes = Changes::new(site.root.clone());

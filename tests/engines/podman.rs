@@ -1,0 +1,111 @@
+//! podman, rootful and rootless, with no `--hooks-dir`.
+
+use std::fs;
+
+use crate::support::oci::{Runtime, nvidia, stand_in_dev};
+use crate::support::podman::{IMAGE, Podman};
+use crate::support::{Run, Scratch};
+use crate::{HOST, assert_explained, findings, has_settings};
+
+fn install(podman: &Podman, way: &str) -> String {
+    podman.as_user(&podman.gpuhook).args(HOST).args(["install", "podman", "--via", way]).ok().stdout
+}
+
+/// Creates a container that waits, starts it by a second command, and returns its id.
+#[track_caller]
+fn idle(podman: &Podman, flags: &[String]) -> String {
+    let created = podman.container("create").args(flags).args(["--stop-timeout=0", IMAGE, "sleep", "600"]).ok();
+    podman.command().args(["start", created.stdout.trim()]).ok();
+    created.stdout.trim().into()
+}
+
+fn settings_arrive_and_uninstall_stops_no_container(podman: &Podman) {
+    podman.import_plain();
+    let gpu = podman.devices(&nvidia(1));
+    for way in ["precreate", "prestart"] {
+        install(podman, way);
+        assert!(has_settings(podman.container("run").args(&gpu).args([IMAGE, "env"]).run()), "{way}");
+        let id = idle(podman, &gpu);
+        assert!(has_settings(podman.exec(&id, &["env"])), "{way}");
+        assert_explained(podman.as_user(&podman.gpuhook), &id[..12]);
+        for subject in ["podman", "binary", "payload", "containers"] {
+            assert_eq!(findings(podman.as_user(&podman.gpuhook), subject), [""; 0], "{way}");
+        }
+
+        podman.as_user(&podman.gpuhook).args(["uninstall", "podman"]).ok();
+        podman.command().args(["restart", &id]).ok();
+        assert!(!has_settings(podman.exec(&id, &["env"])), "{way}");
+        podman.command().args(["rm", "--force", &id]).ok();
+    }
+    let id = idle(podman, &gpu);
+    let found = findings(podman.as_user(&podman.gpuhook), "containers");
+    assert!(found.len() == 1 && found[0].contains(&format!("podman restart {id}")), "{found:#?}");
+}
+
+#[test]
+fn rootful_containers_and_their_execs_get_the_settings() {
+    settings_arrive_and_uninstall_stops_no_container(&Podman::rootful(&Scratch::new(), Runtime::Runc));
+}
+
+#[test]
+fn rootless_containers_and_their_execs_get_the_settings() {
+    settings_arrive_and_uninstall_stops_no_container(&Podman::rootless(&Scratch::new(), Runtime::Crun));
+}
+
+#[test]
+fn a_toolbx_shaped_container_gets_the_settings_in_exec() {
+    let scratch = Scratch::new();
+    let podman = Podman::rootless(&scratch, Runtime::Crun);
+    podman.import_plain();
+    let dev = stand_in_dev(scratch.path("dev"), &nvidia(1));
+    let toolbx = [
+        "--userns=keep-id".into(),
+        "--user=root:root".into(),
+        "--privileged".into(),
+        "--security-opt=label=disable".into(),
+        "--pid=host".into(),
+        "--ipc=host".into(),
+        "--network=host".into(),
+        format!("--volume={}:/dev:rslave", dev.display()),
+        format!("--volume={0}:{0}:rslave", podman.home.display()),
+    ];
+    for way in ["precreate", "prestart"] {
+        install(&podman, way);
+        let id = idle(&podman, &toolbx);
+        assert!(has_settings(podman.command().args(["exec", "--user=tester", &id, "env"]).run()), "{way}");
+        assert_explained(podman.as_user(&podman.gpuhook), &id);
+        assert_eq!(findings(podman.as_user(&podman.gpuhook), "containers"), [""; 0], "{way}");
+        assert!(!dev.join(".gpuhook").exists(), "{way} wrote to the host's /dev");
+    }
+}
+
+#[test]
+fn roots_registration_serves_rootless_users_too() {
+    let scratch = Scratch::new();
+    let podman = Podman::rootless(&scratch, Runtime::Crun);
+    podman.import_plain();
+    podman.host.command(&podman.gpuhook).args(HOST).args(["install", "podman"]).ok();
+    let id = idle(&podman, &podman.devices(&nvidia(1)));
+    assert!(has_settings(podman.exec(&id, &["env"])));
+    assert_explained(podman.as_user(&podman.gpuhook), &id);
+    assert_eq!(findings(podman.as_user(&podman.gpuhook), "podman"), [""; 0]);
+    let denied = podman.as_user(&podman.gpuhook).args(["install", "docker"]).run().exits(1);
+    assert!(denied.stderr.contains("sudo"), "{denied:?}");
+}
+
+#[test]
+fn a_user_registers_the_systems_binary_and_survives_its_removal() {
+    let scratch = Scratch::new();
+    let podman = Podman::rootless(&scratch, Runtime::Crun);
+    podman.import_plain();
+    podman.host.sh(&format!("cp {} /usr/bin/gpuhook", podman.gpuhook.display()));
+    podman.as_user("/usr/bin/gpuhook").args(HOST).args(["install", "podman"]).ok();
+    let hook = fs::read_to_string(podman.home.join(".config/containers/gpuhook-hooks/gpuhook.json")).unwrap();
+    assert!(hook.contains("\"/usr/bin/gpuhook\"") && !podman.home.join(".local/share/gpuhook/bin").exists(), "{hook}");
+    let id = idle(&podman, &podman.devices(&nvidia(1)));
+    assert!(has_settings(podman.exec(&id, &["env"])));
+
+    podman.host.sh("rm /usr/bin/gpuhook");
+    podman.command().args(["restart", &id]).ok();
+    assert!(!has_settings(podman.exec(&id, &["env"])));
+}

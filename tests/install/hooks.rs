@@ -1,0 +1,86 @@
+//! Hook files and `hooks_dir`, for podman and CRI-O.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::Run;
+use crate::tree::{BINARY, Tree, assert_has};
+
+const OWN: &str = "etc/containers/gpuhook-hooks";
+const SHARED: &str = "etc/containers/oci/hooks.d";
+const PODMAN: &str = "etc/containers/containers.conf.d/zz-gpuhook.conf";
+const CRIO: &str = "etc/crio/crio.conf.d/zz-gpuhook.conf";
+
+#[test]
+fn podman_keeps_its_default_folders_and_precreate_stays_out_of_them() {
+    let tree = Tree::new();
+    tree.ok("--example strix-halo install podman");
+    tree.ok("install crio");
+    let folders = json!(["/usr/share/containers/oci/hooks.d", format!("/{SHARED}"), tree.name(OWN)]);
+    assert_eq!(tree.parse(PODMAN)["engine"]["hooks_dir"], folders);
+    let file = tree.parse(&format!("{OWN}/gpuhook.json"));
+    let args = ["gpuhook", "--example", "strix-halo", "hook", "precreate"];
+    assert_eq!(file["hook"], json!({"path": tree.name(BINARY), "args": args}));
+    assert_eq!(file["stages"], json!(["precreate"]));
+    assert_eq!(tree.parse(&format!("{SHARED}/gpuhook.json"))["stages"], json!(["prestart"]));
+}
+
+#[test]
+fn podman_keeps_the_folders_that_its_files_set() {
+    let tree = Tree::with("usr/share/containers/containers.conf", "engine.hooks_dir = ['/overridden']");
+    tree.write("etc/containers/containers.conf", "engine.hooks_dir = ['/a']");
+    tree.write("etc/containers/containers.conf.d/50.conf", "engine.hooks_dir = ['/b', {append = true}]");
+    tree.write("etc/containers/containers.conf.d/60.conf.off", "not read");
+    tree.ok("install podman --via prestart");
+    assert_eq!(tree.parse(PODMAN)["engine"]["hooks_dir"], json!(["/a", "/b", tree.name(OWN)]));
+}
+
+#[test]
+fn crio_gets_a_drop_in_only_for_what_it_lacks() {
+    let tree = Tree::with("bin/sh", "");
+    tree.ok("install crio");
+    let folders = json!(["/usr/share/containers/oci/hooks.d", format!("/{SHARED}")]);
+    assert_eq!(tree.parse(CRIO), json!({"crio": {"runtime": {"hooks_dir": folders}}}));
+    tree.write("etc/crio/crio.conf.d/00-default", format!("crio.runtime.hooks_dir = ['/{SHARED}/']"));
+    tree.ok("install crio");
+    assert!(!tree.path(CRIO).exists());
+    tree.ok("install crio --via nri");
+    assert_eq!(tree.parse(CRIO), json!({"crio": {"nri": {"enable_nri": true}}}));
+    assert!(!tree.path(SHARED).exists());
+}
+
+#[test]
+fn a_hook_file_of_the_users_comes_back_and_changes_to_ours_are_kept() {
+    let path = format!("{SHARED}/gpuhook.json");
+    let tree = Tree::with(&path, "by hand");
+    tree.ok("install crio");
+    tree.replace(&path, "\"always\"", "\"hasBindMounts\"");
+    tree.write(CRIO, tree.read(CRIO) + "log_level = 'debug'\n");
+    let saved = "etc/crio/etc-containers-oci-hooks.d-gpuhook.json.gpuhook-saved";
+    assert_has(&tree.ok("uninstall crio"), saved);
+    assert_eq!(tree.read(&path), "by hand");
+    assert_has(&tree.read(saved), "hasBindMounts");
+    assert_eq!(tree.parse(CRIO), json!({"crio": {"runtime": {"log_level": "debug"}}}));
+}
+
+#[test]
+fn a_spec_that_still_names_the_hook_passes_through_after_uninstall() {
+    let tree = Tree::new();
+    for words in ["install podman", "install docker", "uninstall podman", "uninstall docker"] {
+        tree.ok(words);
+    }
+    let hook = |stage| Command::new(tree.path(BINARY)).args(["--example", "x", "hook", stage]).feed("{ }").exits(0);
+    assert_eq!(hook("precreate").stdout, "{ }");
+    assert_eq!(hook("prestart").stdout, "");
+}
+
+#[test]
+fn files_whose_manifest_was_lost_are_taken_over_by_the_next_install() {
+    let tree = Tree::new();
+    tree.ok("install podman");
+    std::fs::remove_file(tree.path("usr/local/lib/gpuhook/registrations/podman")).unwrap();
+    tree.ok("install podman");
+    tree.ok("uninstall podman");
+    assert!(!tree.path(PODMAN).exists() && !tree.path(OWN).join("gpuhook.json").exists());
+}
