@@ -15,13 +15,16 @@ use crate::user;
 #[derive(clap::Args)]
 pub struct Args {
     /// The container engine
-    #[arg(required_unless_present = "all")]
+    #[arg(required_unless_present_any = ["refresh", "all"])]
     engine: Option<Engine>,
     /// The way in [default: the engine's own]
     #[arg(long, value_name = "WAY")]
     via: Option<Way>,
-    /// Every registered engine. For install, this only updates the copy of gpuhook that they run
-    #[arg(long, visible_alias = "refresh", conflicts_with_all = ["engine", "via"])]
+    /// For install: only update the copy of gpuhook that engines run, as after an upgrade
+    #[arg(long, conflicts_with_all = ["engine", "via"])]
+    refresh: bool,
+    /// For uninstall: every engine
+    #[arg(long, conflicts_with_all = ["engine", "via"])]
     all: bool,
     /// For uninstall: remove even what existing containers need in order to start
     #[arg(long)]
@@ -35,8 +38,8 @@ pub struct Args {
 }
 
 pub fn install(options: Options, args: Args) -> anyhow::Result<ExitCode> {
-    if args.purge {
-        return Err(BadInput("--purge belongs to uninstall".into()).into());
+    if args.purge || args.all {
+        return Err(BadInput("--all and --purge belong to uninstall; name one engine".into()).into());
     }
     let root = Root::new(args.root.as_deref())?;
     let Some(engine) = args.engine else {
@@ -53,6 +56,9 @@ pub fn install(options: Options, args: Args) -> anyhow::Result<ExitCode> {
 }
 
 pub fn uninstall(_options: Options, args: Args) -> anyhow::Result<ExitCode> {
+    if args.refresh {
+        return Err(BadInput("--refresh belongs to install".into()).into());
+    }
     let root = Root::new(args.root.as_deref())?;
     let remove = |engine: Engine| {
         engine.way(args.via)?;

@@ -27,6 +27,12 @@ pub fn add_file(plan: &mut Plan, request: &Request, folder: &Path) -> anyhow::Re
     if let Some(arguments) = file["hook"]["args"].as_array_mut() {
         arguments.splice(1..1, request.flags.iter().map(|flag| flag.as_str().into()));
     }
+    if !request.site.is_system() {
+        // A hook gets no environment, and must find the folders that the user's own commands do.
+        let entry =
+            |name: &str| Some(format!("{name}={}", std::env::var(name).ok().filter(|path| path.starts_with('/'))?));
+        file["hook"]["env"] = ["HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"].into_iter().filter_map(entry).collect();
+    }
     plan.whole.push((folder.join(FILE_NAME), Content::new(format!("{file:#}\n"), 0o644)));
     Ok(())
 }

@@ -109,3 +109,17 @@ fn a_user_registers_the_systems_binary_and_survives_its_removal() {
     podman.command().args(["restart", &id]).ok();
     assert!(!has_settings(podman.exec(&id, &["env"])));
 }
+
+#[test]
+fn a_users_hook_keeps_to_the_users_xdg_folders() {
+    let scratch = Scratch::new();
+    let podman = Podman::rootless(&scratch, Runtime::Crun);
+    podman.import_plain();
+    let gpuhook = || {
+        let mut command = podman.as_user(&podman.gpuhook);
+        command.env("XDG_STATE_HOME", scratch.path("state"));
+        command
+    };
+    gpuhook().args(HOST).args(["install", "podman"]).ok();
+    assert_explained(gpuhook(), &idle(&podman, &podman.devices(&nvidia(1))));
+}

@@ -56,6 +56,8 @@ fn a_way_that_the_engine_cannot_take_names_those_it_can() {
     refused(&tree, "install docker --via nri", "use --via runtime");
     refused(&tree, "install podman --via runtime", "use --via precreate or --via prestart");
     refused(&tree, "uninstall containerd --via prestart", "use --via nri or --via runtime");
+    refused(&tree, "install --all", "belong to uninstall");
+    refused(&tree, "uninstall --refresh", "belongs to install");
     refused(&tree, "install lxc", "podman, crio, containerd, docker");
 }
 
