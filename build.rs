@@ -7,10 +7,20 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
+// Never compiled from here: these lines make `cargo fmt` cover the libraries.
+#[cfg(false)]
+#[path = "preload/library/lib.rs"]
+mod library;
+#[cfg(false)]
+#[path = "preload/nvml/lib.rs"]
+mod nvml;
+
 /// A folder of `preload/`, and the payload file that it becomes.
 const LIBRARIES: [(&str, &str); 2] = [("library", "libgpuhook.so"), ("nvml", "libgpuhook-nvml.so")];
 
 /// What makes a library load into any image: no standard library, no `DT_NEEDED`, no unwinder.
+/// Each folder's `rustc-args` adds to it. Those of `library` leave the loader two segments to map
+/// and none to protect, since every `exec` in a container pays for each.
 const PORTABLE: [&str; 10] = [
     "--edition=2024",
     "--crate-type=cdylib",
@@ -26,6 +36,7 @@ const PORTABLE: [&str; 10] = [
 
 fn main() {
     println!("cargo::rerun-if-changed=preload");
+    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
     let out = PathBuf::from(variable("OUT_DIR"));
     let preload = Path::new(&variable("CARGO_MANIFEST_DIR")).join("preload");
     let mut files = Vec::new();

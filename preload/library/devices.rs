@@ -74,8 +74,10 @@ struct Entry {
     device: Device,
 }
 
+const SUREST: u8 = 7;
+
 impl Entry {
-    /// Zero if it is not that device, and higher the surer it is.
+    /// From zero, if it is not that device, to [`SUREST`].
     fn likeness(&self, seen: Identity, is_only_entry: bool) -> u8 {
         let same_uuid = self.uuid.zip(seen.uuid).map(|(ours, theirs)| ours == theirs);
         let by_uuid = if same_uuid == Some(true) { 4 } else { 0 };
@@ -125,10 +127,12 @@ impl Devices {
         self.entries.iter().filter(move |entry| vendor.is_none_or(|vendor| vendor == entry.vendor))
     }
 
-    fn likeliest(&self, vendor: Option<Vendor>, seen: Identity) -> impl Iterator<Item = &'static Entry> + Clone {
+    /// The entries that may be this device, the likeliest first.
+    fn candidates(&self, vendor: Option<Vendor>, seen: Identity) -> impl Iterator<Item = &'static Entry> + Clone {
         let is_only_entry = self.of(vendor).count() == 1;
-        let best = self.of(vendor).map(|entry| entry.likeness(seen, is_only_entry)).max().filter(|&best| best > 0);
-        self.of(vendor).filter(move |entry| Some(entry.likeness(seen, is_only_entry)) == best)
+        let alike =
+            move |likeness| self.of(vendor).filter(move |entry| entry.likeness(seen, is_only_entry) == likeness);
+        (1..=SUREST).rev().flat_map(alike)
     }
 }
 
@@ -151,7 +155,7 @@ pub fn by_handle(vendor: Vendor, handle: Handle, identify: &dyn Fn() -> Identity
         return None;
     }
     // Partitions that look alike take one entry each, so that each counts its own allocations.
-    let mut candidates = devices.likeliest(Some(vendor), identify());
+    let mut candidates = devices.candidates(Some(vendor), identify());
     let claim = |entry: &&Entry| {
         entry.handles[kind].compare_exchange(0, key, Relaxed, Relaxed).err().is_none_or(|held| held == key)
     };
@@ -163,5 +167,5 @@ pub fn by_handle(vendor: Vendor, handle: Handle, identify: &dyn Fn() -> Identity
 }
 
 pub fn by_address(pci: Option<PciAddress>) -> Option<&'static Device> {
-    Some(&Devices::get()?.likeliest(None, Identity { pci, uuid: None, is_alone: true }).next()?.device)
+    Some(&Devices::get()?.candidates(None, Identity { pci, uuid: None, is_alone: true }).next()?.device)
 }

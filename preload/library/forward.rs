@@ -55,22 +55,21 @@ pub struct Caller(usize);
 
 impl Caller {
     pub fn resolve(self, name: &'static CStr) -> Option<usize> {
-        // A page belongs to one object.
-        let (page, key) = (self.0 >> 12, name.as_ptr() as usize);
+        let (site, key) = (self.0, name.as_ptr() as usize);
         let known = known_functions();
-        let (before, after) = known.split_at_checked((page ^ key) % KNOWN).unwrap_or_default();
+        let (before, after) = known.split_at_checked((site ^ key) % KNOWN).unwrap_or_default();
         for slot in after.iter().chain(before) {
             match slot.function.load(Acquire) {
                 0 => break,
                 WRITING => {}
-                function if slot.page.load(Relaxed) == page && slot.name.load(Relaxed) == key => return Some(function),
+                function if slot.site.load(Relaxed) == site && slot.name.load(Relaxed) == key => return Some(function),
                 _ => {}
             }
         }
         let function = sys::keeping_errno(|| self.search(name.to_bytes()))?;
         let claim = |slot: &&Known| slot.function.compare_exchange(0, WRITING, Relaxed, Relaxed).is_ok();
         if let Some(slot) = after.iter().chain(before).find(claim) {
-            slot.page.store(page, Relaxed);
+            slot.site.store(site, Relaxed);
             slot.name.store(key, Relaxed);
             slot.function.store(function, Release);
         }
@@ -118,14 +117,14 @@ fn keep_loaded(library: Object) -> Option<()> {
     Some(())
 }
 
-/// One slot of a hash table. It is written once, so that reading needs no lock.
+/// One slot of a hash table, keyed by call site and name. It is written once, so that reading needs no lock.
 struct Known {
     function: AtomicUsize,
-    page: AtomicUsize,
+    site: AtomicUsize,
     name: AtomicUsize,
 }
 
-const KNOWN: usize = 509;
+const KNOWN: usize = 1021;
 const WRITING: usize = 1;
 
 /// The table is mapped on first use: as a static, it would cost every `exec` a system call.

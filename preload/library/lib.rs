@@ -1,7 +1,8 @@
 //! The library that is preloaded into every process of a changed container. It sets the planned
 //! variables, prints the plan's warnings once, and corrects the memory that GPU runtimes report.
 //!
-//! It takes no lock and never calls `malloc`, so that threads and `fork` need no further care.
+//! It has no lock of its own and never calls `malloc`, so that it is safe with threads and `fork`.
+//! docs/preload.md describes it.
 
 #![no_std]
 #![deny(unsafe_op_in_unsafe_fn, clippy::undocumented_unsafe_blocks)]
