@@ -4,8 +4,8 @@
 . "$(dirname "$0")/common.sh"
 
 debian_packages musl-tools binutils catatonit strace
-conda_forge glibc-2.17 --no-deps sysroot_linux-64=2.17
-conda_forge glibc-2.28 --no-deps sysroot_linux-64=2.28
+conda_forge glibc-2.17 sysroot_linux-64=2.17
+conda_forge glibc-2.28 sysroot_linux-64=2.28
 conda_forge cuda-12 --no-deps cuda-cudart{,-dev}_linux-64=12 cuda-crt-dev_linux-64=12 cuda-driver-dev_linux-64=12
 conda_forge cuda-13 --no-deps cuda-cudart{,-dev}_linux-64=13 cuda-crt-dev_linux-64=13 cuda-driver-dev_linux-64=13
 conda_forge hip hip-runtime-amd=6.3.3

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use super::hosts::gib;
 use super::{Run, source};
 
 /// The program that [`install`] builds. It prints a line like [`STRIX_HALO_OWN`] for each device.
@@ -13,10 +14,6 @@ pub const LIBRARY: &str = "libamdhip64.so.6";
 /// What the program prints for [`Gpu::strix_halo`], without gpuhook and with it.
 pub const STRIX_HALO_OWN: &str = "29.0 GiB free of 128.0\n";
 pub const STRIX_HALO_CORRECTED: &str = "95.8 GiB free of 96.0\n";
-
-pub fn gib(count: f64) -> u64 {
-    (count * f64::from(1 << 30)) as u64
-}
 
 /// One device, with the runtime's own figures.
 #[derive(Clone, Debug)]
