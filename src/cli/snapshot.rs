@@ -20,7 +20,7 @@ pub struct Args {
 
 pub fn run(options: Options, Args { file }: Args) -> anyhow::Result<ExitCode> {
     let (snapshot, survey) = Snapshot::take(Context::new(options, HOOK_NVML_WAIT).host()?.afresh());
-    let json = serde_json::to_string_pretty(&snapshot)? + "\n";
+    let json = snapshot.to_json()?;
     // A host that fails is what a bug report is about, so its snapshot is a success.
     survey.problems.iter().for_each(|problem| log::warn!("{problem}"));
     if file == Path::new("-") {

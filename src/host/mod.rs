@@ -3,6 +3,7 @@
 mod amd;
 mod device;
 mod files;
+mod fuzzing;
 mod json;
 mod nvidia;
 mod pci;
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub use amd::arch as amd_arch;
 pub use device::*;
 pub use files::Files;
+pub use fuzzing::{exercise_kfd, exercise_snapshot};
 pub use nvidia::Probe;
 pub use snapshot::Snapshot;
 pub use survey::Survey;

@@ -1,6 +1,6 @@
 //! Everything that is known of a host at once, for `inspect` and `snapshot`.
 
-use super::{Device, Host, HugePages, Iommu, Link, SystemMemory, Vendor, system};
+use super::{Device, Host, HugePages, Iommu, Link, SystemMemory, Vendor, pci, system};
 use crate::fact::Fact;
 
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ impl Host {
                     survey.problems.push(why);
                     survey.failed = true;
                 }
-                Fact::Absent => {}
+                Fact::Absent => survey.problems.extend(pci::undriven(&self.files, vendor)),
             }
         }
         survey.devices.extend(self.wsl_device());

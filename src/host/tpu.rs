@@ -7,14 +7,12 @@ const GOOGLE: u64 = 0x1ae0;
 const IOMMU_GROUPS: &str = "sys/kernel/iommu_groups";
 
 pub fn inventory(files: &Files) -> Fact<Inventory> {
-    let names = match files.list(pci::DEVICES) {
+    let mut addresses = match pci::addresses(files) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Fact::Absent,
         Err(error) => return Fact::Unknown(format!("cannot read {}: {error}", pci::DEVICES)),
-        Ok(names) => names,
+        Ok(addresses) => addresses,
     };
-    let mut addresses: Vec<PciAddress> = names.iter().filter_map(|name| name.parse().ok()).collect();
     addresses.retain(|address| address.function == 0);
-    addresses.sort_unstable();
     let chips = addresses.into_iter().filter_map(|address| Some((address, generation(files, &pci::folder(address))?)));
     let devices: Vec<_> =
         chips.take(MOST_DEVICES).zip(0..).map(|((address, name), index)| chip(files, address, name, index)).collect();

@@ -53,7 +53,7 @@ fn to_json(survey: &Survey) -> Value {
 
 fn to_text(survey: &Survey) -> String {
     let mut sections = vec![match (survey.devices.is_empty(), survey.failed) {
-        (true, false) => "No accelerator found: this host has no GPU or TPU.\n".into(),
+        (true, false) => "No accelerator found: no GPU or TPU that a container could use.\n".into(),
         (true, true) => "Could not tell whether this host has an accelerator.\n".into(),
         (false, _) => devices::table(&survey.devices),
     }];

@@ -7,8 +7,15 @@ const GPU_OPERATOR_ROOT: &str = "/run/nvidia/driver";
 const MULTIARCH: &str =
     if cfg!(target_arch = "aarch64") { "usr/lib/aarch64-linux-gnu" } else { "usr/lib/x86_64-linux-gnu" };
 
-/// Under a root: Debian's, Red Hat's and Arch's folders, then GKE's and WSL's.
-const FOLDERS: [&str; 5] = [MULTIARCH, "usr/lib64", "usr/lib", "home/kubernetes/bin/nvidia/lib64", "usr/lib/wsl/lib"];
+/// Under a root: Debian's, Red Hat's and Arch's folders, then GKE's on a node and in a pod, and WSL's.
+const FOLDERS: [&str; 6] = [
+    MULTIARCH,
+    "usr/lib64",
+    "usr/lib",
+    "home/kubernetes/bin/nvidia/lib64",
+    "usr/local/nvidia/lib64",
+    "usr/lib/wsl/lib",
+];
 
 /// The bare name, for the loader to find, if it is in none of the usual places.
 pub fn library(driver_root: Option<&Path>) -> PathBuf {

@@ -72,7 +72,10 @@ impl Snapshot {
             _ => bytes,
         };
         if !json.trim_ascii_start().starts_with(b"{") {
-            return Err(NOT_A_SNAPSHOT.into());
+            let quoted = memchr::memmem::find(json, KIND.as_bytes()).is_some();
+            return Err(
+                if quoted { "there is text before its opening {; keep only the JSON" } else { NOT_A_SNAPSHOT }.into()
+            );
         }
         let damaged = |error: serde_json::Error| format!("the snapshot is damaged: {error}");
         // The version comes first, since a later one may give other fields another shape.
@@ -112,6 +115,7 @@ mod tests {
             (br#"{"schema": 2, "kind": "gpuhook-snapshot", "files": []}"#, "version 2"),
             (br#"{"kind": "gpuhook-snapshot"}"#, "\"schema\""),
             (br#"{"schema": 1, "kind": "gpuhook-snapshot", "files": {"a": 1}}"#, "line 1 column 58"),
+            (b"```json\n{\"kind\": \"gpuhook-snapshot\"}", "text before"),
             (b"\x1f\x8b\x08", "unpack"),
             (b"\xff\xfe{\0", "UTF-8"),
             (many.as_bytes(), "at most 128"),

@@ -2,9 +2,7 @@
 
 use super::{Entry, KIND, SCHEMA, Snapshot};
 use crate::host::{Host, Survey, nvidia, system};
-
-/// Read by other parts than the inventory.
-const OTHER_FILES: [&str; 2] = [system::KERNEL_RELEASE, "proc/devices"];
+use crate::text;
 
 impl Snapshot {
     pub fn take(mut host: Host) -> (Self, Survey) {
@@ -12,9 +10,6 @@ impl Snapshot {
         let nvml = host.nvml.answer(&host.files).cloned();
         host.files.start_recording();
         let survey = host.survey();
-        for path in OTHER_FILES {
-            let _ = host.files.read(path);
-        }
         let tree = host.files.into_recording();
 
         let description = format!("Saved by gpuhook {}.", env!("CARGO_PKG_VERSION"));
@@ -29,6 +24,15 @@ impl Snapshot {
             }
         }
         (snapshot, survey)
+    }
+
+    /// People print these files, so what a terminal would act on is escaped, beyond what JSON asks.
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        let mut json = serde_json::to_string_pretty(self)? + "\n";
+        while let Some(active) = json.chars().find(|&c| c != '\n' && text::is_active(c)) {
+            json = json.replace(active, &format!("\\u{:04x}", u32::from(active)));
+        }
+        Ok(json)
     }
 }
 
