@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# What packaging/build needs, and the oldest C library that the packages support.
+# shellcheck source=tests/setup/common.sh
+. "$(dirname "$0")/common.sh"
+
+debian_packages binutils rpm
+conda_forge glibc-2.28 --no-deps sysroot_linux-64=2.28
+# The machine's own libgcc_s needs a newer C library.
+conda_forge libgcc --no-deps libgcc
