@@ -1,0 +1,182 @@
+//! The Helm chart: what it renders, and that its pod can do the job under real containerd.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::CUDA_NORM;
+use crate::node::{Node, has_line, workload};
+use crate::support::containerd::{Version, wait_until};
+use crate::support::cri::{self, Container, Pod};
+use crate::support::{GPUHOOK, Ran, Run, Scratch, source, tool};
+
+const CHART: &str = "packaging/helm/gpuhook";
+
+fn helm(verb: &str, values: &Value) -> Ran {
+    let scratch = Scratch::new();
+    let mut helm = Command::new(tool("kubernetes/bin/helm"));
+    helm.env_clear().env("HOME", scratch.path("")).args(verb.split(' ')).arg(source(CHART));
+    helm.arg("--values").arg(scratch.write("values.json", values.to_string())).run()
+}
+
+/// The objects of one kind. Of the DaemonSets, the NVIDIA nodes' comes first.
+fn render(kind: &str, values: &Value) -> Vec<Value> {
+    let to_json = "import json, sys, yaml; json.dump(list(yaml.safe_load_all(sys.stdin)), sys.stdout)";
+    let all = Command::new("/usr/bin/python3").args(["-c", to_json]).feed(helm("template", values).exits(0).stdout);
+    items(&all.exits(0).json()).iter().filter(|object| object["kind"] == kind).cloned().collect()
+}
+
+fn pods(values: &Value) -> Vec<Value> {
+    render("DaemonSet", values).iter().map(|set| set["spec"]["template"]["spec"].clone()).collect()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], |items| items)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn everything() -> Value {
+    json!({
+        "mode": "audit",
+        "config": {"enable": ["process-memory"], "skip_namespaces": []},
+        "rules": [{"name": "site", "reason": "Ours.", "env": {"SITE": "1"}}],
+        "nvidia": {"privileged": true, "runtimeClassName": "", "nodeLabel": {"values": []}},
+        "metrics": {"enabled": true, "podMonitor": {"enabled": true}},
+        "imagePullSecrets": [{"name": "registry"}],
+    })
+}
+
+#[test]
+fn lint_and_template_pass() {
+    for values in [json!({}), everything()] {
+        helm("lint --strict", &values).exits(0);
+        assert_eq!(pods(&values).len(), 2);
+    }
+    assert_eq!(render("PodMonitor", &everything()).len(), 1);
+    let chart = fs::read_to_string(source(CHART).join("Chart.yaml")).unwrap();
+    assert!(has_line(&chart, concat!("appVersion: \"", env!("CARGO_PKG_VERSION"), "\"")));
+}
+
+#[test]
+fn a_mistyped_value_is_refused() {
+    for (values, named) in [
+        (json!({"mode": "dry"}), "mode"),
+        (json!({"config": {"disabled": ["vram"]}}), "disabled"),
+        (json!({"metrics": {"podMonitor": {"enabled": true}}}), "metrics.enabled"),
+    ] {
+        assert!(helm("template", &values).exits(1).stderr.contains(named), "{values}");
+    }
+}
+
+#[test]
+fn by_default_no_pod_has_a_privilege_and_only_the_state_is_writable() {
+    for pod in pods(&json!({})) {
+        for key in ["hostPID", "hostNetwork", "hostIPC", "initContainers"] {
+            assert_eq!(pod[key], Value::Null, "{key}");
+        }
+        assert_eq!(pod["automountServiceAccountToken"], false);
+        let container = &pod["containers"][0];
+        let expected = json!({"readOnlyRootFilesystem": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+        assert_eq!(container["securityContext"], expected);
+        assert_eq!(container["ports"], Value::Null);
+        let writable = items(&container["volumeMounts"]).iter().filter(|mount| mount["readOnly"] != true);
+        assert_eq!(writable.map(|mount| text(&mount["mountPath"])).collect::<Vec<_>>(), ["/var/lib/gpuhook"]);
+    }
+}
+
+#[test]
+fn each_node_gets_exactly_one_pod_and_process_memory_touches_only_nvidia_nodes() {
+    let operators = |values| {
+        let path = "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchExpressions/0/operator";
+        pods(&values).iter().map(|pod| pod.pointer(path).cloned()).collect::<Value>()
+    };
+    assert_eq!(operators(json!({})), json!(["In", "NotIn"]));
+    assert_eq!(operators(everything()), json!(["Exists", "DoesNotExist"]));
+    assert_eq!(operators(json!({"nvidia": {"enabled": false}})), json!([null]));
+    assert_eq!(pods(&everything()).iter().map(|pod| pod["hostPID"] == true).collect::<Vec<_>>(), [true, false]);
+}
+
+/// Does the kubelet's part for the NVIDIA nodes' pod, with an example host for the GPUs.
+fn deploy<'a>(node: &'a Node, values: &Value) -> Container<'a> {
+    let (spec, files) = (pods(values).remove(0), render("ConfigMap", values).remove(0));
+    let container = &spec["containers"][0];
+    let mount = |mount: &Value| {
+        let volume = items(&spec["volumes"]).iter().find(|volume| volume["name"] == mount["name"]).unwrap();
+        for item in items(&volume["configMap"]["items"]) {
+            node.scratch.write(&format!("config/{}", text(&item["path"])), text(&files["data"][text(&item["key"])]));
+        }
+        let path = volume["hostPath"]["path"].as_str().map_or(node.scratch.path("config"), Into::into);
+        node.containerd.command("mkdir").arg("-p").arg(&path).ok();
+        let propagation = u8::from(mount["mountPropagation"] == "HostToContainer");
+        json!({"container_path": mount["mountPath"], "host_path": path, "readonly": mount["readOnly"], "propagation": propagation})
+    };
+    node.rootfs.add_program(GPUHOOK, "/usr/bin/gpuhook");
+    node.containerd.import_as(text(&container["image"]), &node.rootfs, &[]);
+    cri::wait_for_image(&node.containerd, text(&container["image"]));
+
+    let security = &container["securityContext"];
+    let command =
+        [&["/usr/bin/gpuhook", "--example", "b200-nvlink"].map(Value::from), items(&container["args"])].concat();
+    let config = json!({
+        "image": {"image": container["image"]},
+        "command": command,
+        "mounts": items(&container["volumeMounts"]).iter().map(mount).collect::<Value>(),
+        "linux": {"security": {
+            "capabilities": security["capabilities"],
+            "readonly_rootfs": security["readOnlyRootFilesystem"],
+            "no_new_privs": security["allowPrivilegeEscalation"] == false,
+            "seccomp": {},
+        }},
+    });
+    let service = Pod::run(&node.containerd, "gpuhook", json!({})).start("gpuhook", config);
+    service.logs_with("connected to");
+    service
+}
+
+#[test]
+fn the_rendered_pod_adjusts_containers_and_sees_a_late_driver() {
+    let mut node = Node::new(Version::V2, "b200-nvlink");
+    let rule = json!({"name": "site", "reason": "Ours.", "when": {"min_devices": 2}, "env": {"SITE": "a \"b\" <c>"}});
+    let values =
+        json!({"rules": [rule], "hostPaths": {"stateDir": "/var/lib/elsewhere"}, "metrics": {"enabled": true}});
+    let service = deploy(&node, &values);
+
+    let container = Pod::run(&node.containerd, "work", json!({})).start("main", workload("two", &[]));
+    let log = container.logs_with("started");
+    assert!(has_line(&log, CUDA_NORM) && has_line(&log, "SITE=a \"b\" <c>"), "{log}");
+    let explain = ["/usr/bin/gpuhook", "--state-dir", "/var/lib/elsewhere", "explain", "--container", "work/main"];
+    let record = service.exec(&explain).exits(0).stdout;
+    assert!(record.contains("64 MiB"), "it sees the pod's /dev/shm: {record}");
+    service
+        .exec(&[
+            "sh",
+            "-c",
+            &format!("ls /sys/fs/cgroup{0}/work || ls /sys/fs/cgroup/cpu{0}/work", node.containerd.cgroup),
+        ])
+        .exits(0);
+
+    // As the GPU operator's driver container does.
+    let arrive =
+        "mkdir /run/nvidia/driver; mount -t tmpfs driver /run/nvidia/driver; echo late >/run/nvidia/driver/file";
+    node.containerd.command("sh").args(["-ec", arrive]).ok();
+    assert_eq!(service.exec(&["cat", "/run/nvidia/driver/file"]).stdout, "late\n");
+
+    node.containerd.start();
+    wait_until("the pod has registered again", || {
+        node.containerd.log().matches("\\\"99-gpuhook\\\" connected").count() >= 2
+    });
+}
+
+#[test]
+fn in_audit_mode_the_rendered_pod_records_and_changes_nothing() {
+    let node = Node::new(Version::V1_7, "b200-nvlink");
+    let service = deploy(&node, &json!({"mode": "audit"}));
+    let container = Pod::run(&node.containerd, "work", json!({})).start("main", workload("one", &[]));
+    assert!(!container.logs_with("started").contains("GPUHOOK"));
+    let record = service.exec(&["/usr/bin/gpuhook", "explain", "--container", "work/main"]).exits(0).stdout;
+    assert!(record.contains(CUDA_NORM), "{record}");
+}
