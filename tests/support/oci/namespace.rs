@@ -63,6 +63,11 @@ impl Namespace {
         format!("/proc/{}/root{}", self.holder.id(), inside.as_ref().display()).into()
     }
 
+    /// A process that is in the mount namespace.
+    pub fn pid(&self) -> u32 {
+        self.holder.id()
+    }
+
     pub fn mount_points(&self) -> Vec<String> {
         let table = std::fs::read_to_string(format!("/proc/{}/mountinfo", self.holder.id())).unwrap();
         table.lines().map(|line| line.split(' ').nth(4).unwrap().to_owned()).collect()

@@ -1,0 +1,14 @@
+//! Real containers under runc, crun and podman, looked at from inside.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod images;
+mod killed;
+mod main_job;
+mod podman;
+mod prestart;
+mod state_faults;
+mod surroundings;
+mod trial;
+mod warnings;
