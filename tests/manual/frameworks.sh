@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs the real vLLM and SGLang from PyPI beside a CPU build of PyTorch, and runs frameworks.py in each.
+# shellcheck source=tests/setup/common.sh
+source "$(dirname "$0")/../setup/common.sh"
+
+# Wheels of GPU code, several gigabytes that no configuration object needs, and what conda-forge provides.
+UNNEEDED='^(torch|numpy|nvidia-(cu|nccl|nv|mathdx)|cuda-|nccl|nvshmem|flash|tilelang|tokenspeed|sgl-|sglang-kernel|quack|humming|tml-|z3|pynvvideo|instanttensor|fastsafetensors|py-spy)'
+UV=$TOOLS/pytorch/bin/uv
+
+# framework NAME VERSION MORE...: an environment with the framework's needed dependencies, and MORE.
+framework() {
+    local python=$TOOLS/$1/bin/python
+    "$TOOLS/pytorch/bin/python" -m venv --without-pip --system-site-packages "$TOOLS/$1"
+    "$UV" pip install -q -p "$python" --no-deps "$1==$2" "${@:3}"
+    "$python" -c "import importlib.metadata as m; print(*m.requires('$1'), sep='\n')" | grep -v 'extra ==' |
+        grep -Ev "$UNNEEDED" | "$UV" pip compile -q -p "$python" --no-header --no-annotate - |
+        grep -Ev "$UNNEEDED|^triton" | "$UV" pip install -q -p "$python" --no-deps -r -
+}
+
+conda_forge pytorch python=3.11 pytorch-cpu torchvision uv
+once vllm framework vllm "${VLLM:-0.35.0}" nvidia-ml-py
+once sglang framework sglang "${SGLANG:-1.0.1}" triton
+
+status=0
+for name in vllm sglang; do
+    python3 "$(dirname "$0")/frameworks.py" "$TOOLS/$name/bin/python" "$name" || status=1
+done
+exit $status

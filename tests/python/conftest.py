@@ -1,0 +1,56 @@
+"""Runs a script in a fresh interpreter that has the plugin and the stand-in frameworks on its path."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+PLUGIN = HERE.parent.parent / "preload/python"
+
+
+def peers(*islands, count=4):
+    return [[any(a in island and b in island for island in islands) for b in range(count)] for a in range(count)]
+
+
+class Container:
+    """Four NVIDIA GPUs in two bridged pairs, for which the rule applied."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.plan = {
+            "devices": [{"vendor": "nvidia"}] * 4,
+            "peer_access": peers({0, 1}, {2, 3}),
+            "order_known": True,
+            "visibility": {},
+        }
+        self.env = {
+            "GPUHOOK_DISABLE_CUSTOM_ALL_REDUCE": "1",
+            "GPUHOOK_PLAN": str(folder / "plan.json"),
+            "PYTHONPATH": f"{HERE / 'stand_ins'}:{PLUGIN}",
+        }
+        self.log = []
+
+    def link(self, *islands):
+        self.plan["peer_access"] = peers(*islands)
+
+    def run(self, script, *arguments):
+        plan = self.plan if isinstance(self.plan, str) else json.dumps(self.plan)
+        (self.folder / "plan.json").write_text(plan)
+        command = [sys.executable, "-B", "-c", script, *arguments]
+        ran = subprocess.run(command, env=self.env, cwd=self.folder, capture_output=True, text=True, check=False)
+        assert ran.returncode == 0, ran.stderr
+        self.log = ran.stderr.splitlines()
+        return ran.stdout.strip()
+
+    def off(self, call, *arguments):
+        """Whether an engine that is made by `call` has custom all-reduce off."""
+        script = f"from {'vllm' if call.startswith('LLM') else 'sglang'} import *\nprint({call}.off)"
+        return {"True": True, "False": False}[self.run(script, *arguments)]
+
+
+@pytest.fixture
+def container(tmp_path):
+    return Container(tmp_path)

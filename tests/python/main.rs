@@ -1,0 +1,88 @@
+//! The Python plugin: its own tests, and as gpuhook delivers it to a real container.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[path = "../support/python.rs"]
+mod python;
+
+use std::process::Command;
+
+use support::hosts::HostDir;
+use support::nvml::Nvml;
+use support::oci::{self, Bundle, Runtime};
+use support::{Ran, Run, Scratch, source, tool};
+
+#[test]
+fn pytest() {
+    let mut pytest = Command::new(tool("python/bin/python"));
+    pytest.args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]).arg(source("tests/python")).ok();
+}
+
+/// Runs `script` beside the stand-in frameworks, where no command line gives them away.
+fn run(bundle: &mut Bundle, script: &str) -> Ran {
+    bundle.add_python().bind(&source("tests/python/stand_ins"), "/stand_ins", &["ro"]).env("PYTHONPATH=/stand_ins");
+    bundle.rootfs.write("/script.py", script);
+    bundle.args(&[tool("python/bin/python").to_str().unwrap(), "/script.py"]).run().exits(0)
+}
+
+/// Prints whether custom all-reduce is off in each framework.
+fn engines(size: u32) -> String {
+    format!("import vllm, sglang\nprint(vllm.LLM(tensor_parallel_size={size}).off, sglang.Engine(tp_size={size}).off)")
+}
+
+#[test]
+fn reaches_a_script_on_a_host_without_peer_access() {
+    let (scratch, flags) = (Scratch::new(), ["--example", "rtx4090-pcie"]);
+    let mut wrapped = Bundle::new(&scratch, Runtime::Runc);
+    let ran = run(wrapped.grant(&oci::nvidia(2)).through_wrapper(&flags), &engines(2));
+    assert_eq!(ran.stdout, "True True\n");
+    assert_eq!(ran.stderr.matches("turned custom all-reduce off").count(), 2, "{}", ran.stderr);
+
+    let mut hooked = Bundle::new(&scratch, Runtime::Crun);
+    assert_eq!(run(hooked.grant(&oci::nvidia(2)).hook("prestart", &flags), &engines(2)).stdout, "True True\n");
+}
+
+#[test]
+fn follows_the_mesh_of_the_ranks_in_use() {
+    for (size, visible, off) in
+        [(2, "0,1,2,3", "False False\n"), (4, "0,1,2,3", "True True\n"), (2, "1,2,0", "True True\n")]
+    {
+        let scratch = Scratch::new();
+        let mut bundle = Bundle::new(&scratch, Runtime::Crun);
+        bundle.grant(&oci::nvidia(4)).through_wrapper(&["--example", "a100-bridged-pairs"]);
+        let ran = run(bundle.env(&format!("CUDA_VISIBLE_DEVICES={visible}")), &engines(size));
+        assert_eq!(ran.stdout, off, "size {size} of {visible}");
+    }
+}
+
+#[test]
+fn amdsmi_reports_the_corrected_figures_of_the_apu_alone() {
+    let scratch = Scratch::new();
+    let host = HostDir::strix_halo(&scratch);
+    let script = format!(
+        "from amdsmi import *\nimport vllm\nvllm.LLM()
+for gpu, kind in ({apu:?}, 0), ({apu:?}, 2), ('0000:ff:00.0', 0):
+    print(amdsmi_get_gpu_memory_total(gpu, kind) >> 30, amdsmi_get_gpu_memory_usage(gpu, mem_type=kind) >> 20)
+print(amdsmi_get_gpu_vram_usage({apu:?}))",
+        apu = HostDir::amd_pci(0)
+    );
+    let mut bundle = Bundle::new(&scratch, Runtime::Crun);
+    bundle.grant(&oci::amd()).through_wrapper(&["--host", host.path().to_str().unwrap()]);
+    assert_eq!(run(&mut bundle, &script).stdout, "96 204\n128 1\n96 1\n{'vram_total': 98304, 'vram_used': 204}\n");
+}
+
+#[test]
+fn the_real_pynvml_reports_a_cap() {
+    let (scratch, nvml) = (Scratch::new(), Nvml::new(1, 90));
+    let (host, stand_in) = (HostDir::nvidia(&scratch, &nvml), nvml.install(&scratch));
+    let script = "import pynvml, sglang\npynvml.nvmlInit()\ngpu = pynvml.nvmlDeviceGetHandleByIndex(0)
+print(pynvml.nvmlDeviceGetMemoryInfo(gpu).total >> 30)\nsglang.Engine()
+for version in None, pynvml.nvmlMemory_v2:
+    memory = pynvml.nvmlDeviceGetMemoryInfo(gpu, version)
+    print(memory.total >> 30, memory.free >> 30, memory.used)";
+    let mut bundle = Bundle::new(&scratch, Runtime::Crun);
+    bundle.through_wrapper(&["--host", host.path().to_str().unwrap(), "--nvml", stand_in.library.to_str().unwrap()]);
+    bundle.grant(&oci::nvidia(1)).bind(&stand_in.folder, "/nvml", &[]).env("LD_LIBRARY_PATH=/nvml");
+    assert_eq!(run(bundle.env("GPUHOOK_VRAM=24GiB"), script).stdout, "80\n24 24 0\n24 24 0\n");
+}
