@@ -4,6 +4,7 @@
 
 pub mod bytes;
 pub mod cli;
+pub mod config;
 pub mod container;
 pub mod context;
 pub mod deliver;
@@ -16,6 +17,7 @@ pub mod logging;
 pub mod options;
 pub mod plan;
 pub mod processes;
+pub mod rules;
 pub mod state;
 pub mod text;
 pub mod user;

@@ -37,6 +37,18 @@ pub fn excerpt(text: &str) -> String {
     escape(&shorten(text, 80)).into_owned()
 }
 
+/// A file's text, without the byte-order mark that some editors add.
+pub fn decode(bytes: &[u8]) -> Result<&str, String> {
+    if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Err("the file is UTF-16; save it as UTF-8".into());
+    }
+    let text = std::str::from_utf8(bytes).map_err(|error| {
+        let line = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() + 1;
+        format!("line {line}: the text is not UTF-8; save it as UTF-8")
+    })?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
 /// `1 GPU`, `2 GPUs`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

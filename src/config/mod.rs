@@ -1,0 +1,144 @@
+//! The operator's configuration: `config.toml`, and `rules.d/*.toml` beside it.
+
+mod entry;
+mod file;
+mod site_rule;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use site_rule::{Condition, Presence, SiteRule, Version};
+
+use self::entry::Named;
+use self::file::Layer;
+use crate::rules;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Record every plan, and change nothing.
+    pub audit: bool,
+    /// Fail the container on a failure of gpuhook's own.
+    pub fail_on_error: bool,
+    pub skip_namespaces: Vec<String>,
+    pub driver_root: Option<PathBuf>,
+    pub vram_clamp: bool,
+    pub container_warnings: bool,
+    pub rules: Vec<SiteRule>,
+    enable: Vec<Named>,
+    disable: Vec<Named>,
+    /// Why `config.toml` cannot be used. No container is changed then.
+    pub broken: Option<String>,
+    /// Why files of `rules.d` were dropped.
+    pub dropped: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            audit: false,
+            fail_on_error: false,
+            skip_namespaces: vec!["kube-system".into(), "gpu-operator".into()],
+            driver_root: None,
+            vram_clamp: false,
+            container_warnings: true,
+            rules: Vec::new(),
+            enable: Vec::new(),
+            disable: Vec::new(),
+            broken: None,
+            dropped: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Missing files are no problem: none is needed.
+    pub fn load(path: &Path) -> Self {
+        let mut dropped = Vec::new();
+        let paths = drop_ins(&path.with_file_name("rules.d")).unwrap_or_else(|problem| {
+            dropped.push(problem);
+            Vec::new()
+        });
+        let read = |path: &Path| (path.display().to_string(), file::read(path));
+        Self::from_files(read(path), paths.iter().map(|path| read(path)).collect(), dropped)
+    }
+
+    /// Each file is its name, and its text or why that could not be read.
+    fn from_files(main: File, drop_ins: Vec<File>, mut dropped: Vec<String>) -> Self {
+        let parse = |(name, text): &File| Layer::parse(name, text.as_ref().map_err(String::clone)?);
+        let mut layers = match parse(&main) {
+            Ok(layer) => vec![layer],
+            Err(problem) => {
+                let fail_on_error = main.1.as_deref().is_ok_and(file::asks_to_fail);
+                return Self { broken: Some(problem), fail_on_error, dropped, ..Self::default() };
+            }
+        };
+        for file in &drop_ins {
+            match parse(file).and_then(|layer| layer.beside(&layers)) {
+                Ok(layer) => layers.push(layer),
+                Err(problem) => dropped.push(problem),
+            }
+        }
+
+        // A file may name a rule that a later one defines, so names are checked once all are read.
+        // After a file was dropped, an unknown name may well be from it, and costs no other file.
+        let is_typo = dropped.is_empty();
+        let site_rules = layers.iter().flat_map(|layer| &layer.rules).map(|rule| rule.name.as_str());
+        let names: Vec<&str> = rules::BUILT_IN.iter().map(|rule| rule.name).chain(site_rules).collect();
+        let unknown: Vec<_> = layers.iter().map(|layer| layer.unknown_rule(&names)).collect();
+        let mut config = Self { dropped, ..Self::default() };
+        for (position, (layer, unknown)) in layers.into_iter().zip(unknown).enumerate() {
+            match unknown {
+                Some(problem) if is_typo && position == 0 => config.broken = Some(problem),
+                Some(problem) if is_typo => {
+                    config.dropped.push(problem);
+                    continue;
+                }
+                other => config.dropped.extend(other),
+            }
+            layer.apply(&mut config);
+        }
+        config
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = &String> {
+        self.broken.iter().chain(&self.dropped)
+    }
+
+    /// The built-in rules, then the site's.
+    pub fn rule_names(&self) -> impl Iterator<Item = &str> {
+        rules::BUILT_IN.iter().map(|rule| rule.name).chain(self.rules.iter().map(|rule| rule.name.as_str()))
+    }
+
+    /// Why a rule is off on this host, if it is.
+    pub fn why_off(&self, rule: &str) -> Option<String> {
+        let is_in = |list: &[Named]| list.iter().any(|named| named.name == rule);
+        if is_in(&self.disable) {
+            return Some("turned off by `disable` in the configuration".into());
+        }
+        let opt_in = rules::BUILT_IN.iter().any(|built_in| built_in.name == rule && !built_in.on_by_default);
+        (opt_in && !is_in(&self.enable)).then(|| format!("off by default; the operator can set enable = [\"{rule}\"]"))
+    }
+
+    #[cfg(test)]
+    pub fn parse(text: &str) -> Self {
+        Self::from_files(("config.toml".into(), Ok(text.into())), Vec::new(), Vec::new())
+    }
+}
+
+type File = (String, Result<String, String>);
+
+/// The `.toml` files of a folder, by name. Hidden ones are editors' and Kubernetes's own.
+fn drop_ins(folder: &Path) -> Result<Vec<PathBuf>, String> {
+    let entries = match std::fs::read_dir(folder) {
+        Ok(entries) => entries,
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => return Ok(Vec::new()),
+        Err(error) => return Err(format!("{}: cannot list the folder: {error}", folder.display())),
+    };
+    let is_drop_in = |name: &str| name.ends_with(".toml") && !name.starts_with('.');
+    let mut paths: Vec<_> = entries.flatten().filter(|entry| is_drop_in(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect();
+    paths.sort();
+    Ok(paths)
+}
+
+#[cfg(test)]
+mod tests;

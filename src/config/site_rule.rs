@@ -1,0 +1,194 @@
+//! A site's own rule, as `[[rule]]` states it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use glob::Pattern;
+
+use super::entry::Entry;
+use crate::bytes::Bytes;
+use crate::container::launcher::Launcher;
+use crate::host::{Category, Vendor};
+use crate::plan::OUTPUTS;
+
+const RULE_KEYS: [&str; 5] = ["name", "reason", "when", "env", "warning"];
+const WHEN_KEYS: [&str; 17] = [
+    "vendor", "arch", "category", "model", "min_devices", "max_devices", "mesh", "min_driver", "max_driver",
+    "min_memory", "max_memory", "min_cpus", "max_cpus", "launcher", "image", "env", "annotations",
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct SiteRule {
+    pub name: String,
+    /// `FILE:LINE`.
+    pub place: String,
+    pub reason: Option<String>,
+    /// Each condition, with its text as written.
+    pub when: Vec<(Condition, String)>,
+    pub env: Vec<(String, String)>,
+    pub warning: Option<String>,
+}
+
+/// A list holds if any of its items does. Bounds are inclusive.
+#[derive(Clone, Debug)]
+pub enum Condition {
+    Vendor(Vec<Vendor>),
+    Arch(Vec<Pattern>),
+    Category(Vec<Category>),
+    Model(Vec<Pattern>),
+    MinDevices(usize),
+    MaxDevices(usize),
+    /// `None` stands for a mesh that could not be told.
+    Mesh(Vec<Option<bool>>),
+    MinDriver(Version),
+    MaxDriver(Version),
+    MinMemory(Bytes),
+    MaxMemory(Bytes),
+    MinCpus(f64),
+    MaxCpus(f64),
+    Launcher(Vec<Launcher>),
+    Image(Vec<Pattern>),
+    Variables(Vec<(String, Presence)>),
+    Annotations(Vec<(String, Presence)>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Presence {
+    Set(bool),
+    Like(Vec<Pattern>),
+}
+
+/// Numbers with dots between them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub Vec<u32>);
+
+impl FromStr for Version {
+    type Err = std::num::ParseIntError;
+
+    /// What follows the numbers, as in `6.8.0-45-generic`, is dropped.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers = text.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
+        numbers.split('.').map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl SiteRule {
+    pub(super) fn parse(table: Entry) -> Result<Self, String> {
+        let mut rule = Self { place: table.place(), ..Self::default() };
+        for entry in table.table()? {
+            match entry.key {
+                "name" => (rule.name, rule.place) = (name(entry)?, entry.place()),
+                "reason" => rule.reason = Some(entry.string()?.trim().into()),
+                "warning" => rule.warning = Some(entry.string()?.trim().into()),
+                "env" => rule.env = entry.table()?.into_iter().map(variable).collect::<Result<_, _>>()?,
+                "when" => {
+                    let with_text = |entry| Ok((condition(entry)?, Written(entry).to_string()));
+                    rule.when = entry.table()?.into_iter().map(with_text).collect::<Result<_, String>>()?;
+                }
+                _ => return Err(entry.unknown_key(&RULE_KEYS)),
+            }
+        }
+        if rule.name.is_empty() {
+            return Err(table.error("this rule has no `name`; add one, such as name = \"my-rule\""));
+        }
+        if rule.env.is_empty() && rule.warning.is_none() {
+            return Err(table.error(format_args!("rule \"{}\" does nothing; give it `env` or `warning`", rule.name)));
+        }
+        Ok(rule)
+    }
+}
+
+/// Names go into comma-separated lists and metric labels.
+fn name(entry: Entry) -> Result<String, String> {
+    let name = entry.named()?.name;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if is_plain && (1..=64).contains(&name.len()) && name != "all" {
+        Ok(name)
+    } else {
+        Err(entry.expected("up to 64 letters, digits and dashes, and not \"all\""))
+    }
+}
+
+fn variable(entry: Entry) -> Result<(String, String), String> {
+    /// The kernel refuses to start a program with a variable of 128 KiB.
+    const LONGEST_VALUE: usize = 32 << 10;
+    let name = entry.key;
+    if name.is_empty() || name.len() > 256 || !name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'=') {
+        return Err(entry.expected("a variable's name, without spaces or `=`"));
+    }
+    if OUTPUTS.contains(&name) {
+        return Err(entry.error(format_args!("{name} is gpuhook's own output; remove it")));
+    }
+    match entry.scalar()? {
+        value if value.len() > LONGEST_VALUE => Err(entry.expected("at most 32 KiB long")),
+        value => Ok((name.into(), value.into())),
+    }
+}
+
+fn condition(entry: Entry) -> Result<Condition, String> {
+    const COUNT: &str = "a whole number";
+    const VERSION: &str = "a version, such as \"570.86\"";
+    const SIZE: &str = "a size, such as \"24GiB\"";
+    const CPUS: &str = "a number of CPUs";
+    const CATEGORIES: [(&str, Category); 3] = [("instinct", Category::Instinct), ("radeon", Category::Radeon), ("apu", Category::Apu)];
+    if entry.value.as_array().is_some_and(|list| list.is_empty()) {
+        return Err(entry.expected("a list with at least one item"));
+    }
+    Ok(match entry.key {
+        "vendor" => Condition::Vendor(entry.each(|item| item.choice(&Vendor::ALL.map(|vendor| (vendor.name(), vendor))))?),
+        "arch" => Condition::Arch(entry.each(|item| pattern(item, item.string()?.trim()))?),
+        "category" => Condition::Category(entry.each(|item| item.choice(&CATEGORIES))?),
+        // Model names carry the maker and the form, so a plain word may stand anywhere in them.
+        "model" => Condition::Model(entry.each(|item| pattern(item, &format!("*{}*", item.string()?.trim().trim_matches('*'))))?),
+        "min_devices" => Condition::MinDevices(entry.parsed(COUNT)?),
+        "max_devices" => Condition::MaxDevices(entry.parsed(COUNT)?),
+        "mesh" => Condition::Mesh(entry.each(|item| match item.value.as_bool() {
+            None => item.choice(&[("true", Some(true)), ("false", Some(false)), ("unknown", None)]),
+            known => Ok(known),
+        })?),
+        "min_driver" => Condition::MinDriver(entry.parsed(VERSION)?),
+        "max_driver" => Condition::MaxDriver(entry.parsed(VERSION)?),
+        "min_memory" => Condition::MinMemory(entry.parsed(SIZE)?),
+        "max_memory" => Condition::MaxMemory(entry.parsed(SIZE)?),
+        "min_cpus" => Condition::MinCpus(entry.parsed(CPUS)?),
+        "max_cpus" => Condition::MaxCpus(entry.parsed(CPUS)?),
+        "launcher" => Condition::Launcher(entry.each(|item| item.choice(&Launcher::NAMES))?),
+        "image" => Condition::Image(entry.each(|item| pattern(item, item.string()?.trim()))?),
+        "env" => Condition::Variables(presences(entry)?),
+        "annotations" => Condition::Annotations(presences(entry)?),
+        _ => return Err(entry.unknown_key(&WHEN_KEYS)),
+    })
+}
+
+fn presences(table: Entry) -> Result<Vec<(String, Presence)>, String> {
+    let presence = |entry: Entry| match entry.value.as_bool() {
+        Some(set) => Ok(Presence::Set(set)),
+        None => entry.each(|item| pattern(item, item.scalar()?)).map(Presence::Like),
+    };
+    table.table()?.into_iter().map(|entry| Ok((entry.key.to_owned(), presence(entry)?))).collect()
+}
+
+fn pattern(entry: Entry, text: &str) -> Result<Pattern, String> {
+    Pattern::new(text).map_err(|error| entry.expected(&format!("a pattern such as \"sm_8*\": {}", error.msg)))
+}
+
+/// An entry as one line of TOML.
+struct Written<'a>(Entry<'a>);
+
+impl fmt::Display for Written<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn value(entry: Entry) -> Result<String, String> {
+            Ok(match entry.value {
+                toml::de::DeValue::Array(_) => format!("[{}]", entry.each(value)?.join(", ")),
+                toml::de::DeValue::Table(_) => {
+                    let entries: Vec<_> = entry.table()?.into_iter().map(|entry| Written(entry).to_string()).collect();
+                    format!("{{ {} }}", entries.join(", "))
+                }
+                toml::de::DeValue::Boolean(flag) => flag.to_string(),
+                toml::de::DeValue::String(text) => format!("{text:?}"),
+                _ => entry.scalar()?.into(),
+            })
+        }
+        write!(f, "{} = {}", self.0.key, value(self.0).unwrap_or_default())
+    }
+}

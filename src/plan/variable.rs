@@ -1,0 +1,85 @@
+//! A planned variable, and how it meets the container's own.
+
+use serde::{Deserialize, Serialize};
+
+pub const APPLIED: &str = "GPUHOOK_APPLIED";
+pub const PLAN: &str = "GPUHOOK_PLAN";
+pub const OUTPUTS: [&str; 2] = [APPLIED, PLAN];
+const LISTS: [&str; 2] = ["LD_PRELOAD", "PYTHONPATH"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Set unless the container has it, even empty.
+    Default,
+    /// An entry for the end of a list.
+    List,
+    /// Always overwritten.
+    Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+impl Variable {
+    pub fn new(name: &str, value: impl Into<String>) -> Self {
+        Self { name: name.into(), value: value.into() }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.name.as_str() {
+            name if OUTPUTS.contains(&name) => Kind::Output,
+            name if LISTS.contains(&name) => Kind::List,
+            _ => Kind::Default,
+        }
+    }
+
+    /// The value that the variable takes where it is `own`, or `None` if `own` stands.
+    pub fn over(&self, own: Option<&str>) -> Option<String> {
+        match (self.kind(), own) {
+            (Kind::List, _) if self.value.is_empty() => None,
+            (Kind::Output, _) | (_, None) | (Kind::List, Some("")) => Some(self.value.clone()),
+            (Kind::Default, Some(_)) => None,
+            (Kind::List, Some(list)) => {
+                // The loader also splits its list at spaces.
+                let is_separator = |c| c == ':' || (c == ' ' && self.name == "LD_PRELOAD");
+                let has = |entry| list.split(is_separator).any(|own| own == entry);
+                let separator = if list.ends_with(':') { "" } else { ":" };
+                (!self.value.split(':').all(has)).then(|| format!("{list}{separator}{}", self.value))
+            }
+        }
+    }
+}
+
+/// The final value of each variable that changes, given how to look up the container's own.
+pub fn resolve<'a>(variables: &[Variable], own: impl Fn(&str) -> Option<&'a str>) -> Vec<(String, String)> {
+    let mut env: Vec<(String, String)> = Vec::new();
+    for variable in variables {
+        match env.iter_mut().find(|(name, _)| *name == variable.name) {
+            Some((_, value)) => *value = variable.over(Some(value)).unwrap_or_else(|| value.clone()),
+            None => env.extend(variable.over(own(&variable.name)).map(|value| (variable.name.clone(), value))),
+        }
+    }
+    env
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_gets_its_entry_once_and_no_empty_one() {
+        let over = |own| Variable::new("LD_PRELOAD", "/g.so").over(own);
+        assert_eq!([over(None), over(Some(""))].map(Option::unwrap), ["/g.so"; 2]);
+        assert_eq!([over(Some("/a.so")), over(Some("/a.so:"))].map(Option::unwrap), ["/a.so:/g.so"; 2]);
+        assert_eq!([over(Some("/g.so:/a.so")), over(Some("/a.so /g.so"))], [None, None]);
+    }
+
+    #[test]
+    fn an_empty_value_stands_but_an_output_does_not() {
+        assert_eq!(Variable::new("A", "1").over(Some("")), None);
+        assert_eq!(Variable::new(APPLIED, "vram").over(Some("forged")).unwrap(), "vram");
+    }
+}

@@ -1,0 +1,155 @@
+//! The custom all-reduce of vLLM and SGLang fails or hangs without peer access between all ranks.
+
+use super::{Part, Rule, Verdict, nccl_p2p};
+use crate::container::launcher::{self, Command, Launcher};
+use crate::host::Vendor;
+use crate::plan::Facts;
+use crate::text;
+
+pub const RULE: Rule = Rule {
+    name: "custom-all-reduce",
+    on_by_default: true,
+    condition: "Two or more GPUs are visible, and a full peer-to-peer mesh among them is not confirmed. \
+                With a known tensor-parallel size, only the groups of that size need one.",
+    effect: "Sets `GPUHOOK_DISABLE_CUSTOM_ALL_REDUCE=1`, adds the Python plugin that obeys it, \
+             and adds `--disable-custom-all-reduce` to a recognised vLLM or SGLang command line.",
+    cost: "NCCL does the all-reduce, which is slower for small tensors where the custom one would have worked.",
+    decide,
+};
+
+pub const VARIABLE: &str = "GPUHOOK_DISABLE_CUSTOM_ALL_REDUCE";
+const FLAG: &str = "--disable-custom-all-reduce";
+const USER_FLAGS: [&str; 3] = [FLAG, "--no-disable-custom-all-reduce", "--enable-custom-all-reduce"];
+const SIZE_OPTIONS: [&str; 4] = ["--tensor-parallel-size", "-tp", "--tp", "--tp-size"];
+/// With any of these, ranks may not sit on consecutive GPUs.
+const PLACEMENT_OPTIONS: [&str; 5] = ["--config", "--base-gpu-id", "--gpu-id-step", "--nnodes", "--device-ids"];
+
+fn decide(facts: &Facts) -> Verdict {
+    let gpus = facts.devices.gpus();
+    if gpus < 2 {
+        return facts.too_few_gpus();
+    }
+    let Some(gap) = facts.peers.gap() else {
+        return Verdict::because(format!("all {gpus} GPUs have peer access to each other"));
+    };
+    if let Some(size) = group_size(facts).filter(|&size| facts.peers.groups_are_meshes(size)) {
+        return Verdict::because(format!("{gap}, but at tensor-parallel size {size} every group is a full mesh"));
+    }
+    let verdict = turn_off(facts, Verdict::because(gap));
+    if facts.peers.behind_iommu && facts.spec.variable(nccl_p2p::VARIABLE).is_none() && !facts.is_on(&nccl_p2p::RULE) {
+        return verdict.warn(
+            "peer transfers over PCIe behind a translating IOMMU can hang NCCL as well; \
+             boot the host with iommu=pt, or set NCCL_P2P_DISABLE=1",
+        );
+    }
+    verdict
+}
+
+fn turn_off(facts: &Facts, verdict: Verdict) -> Verdict {
+    let (spec, command) = (facts.spec, &facts.command);
+    if let Some(value) = spec.variable(VARIABLE).filter(|&value| value != "1") {
+        return verdict.and(format!("the container's own {VARIABLE}={} stands", text::excerpt(value)));
+    }
+    if let Some(flag) = launcher::mentioned_flag(spec, &USER_FLAGS) {
+        return verdict.and(format!("the command line's own {flag} stands"));
+    }
+    let on_rocm = facts.devices.of(Vendor::Amd).next().is_some();
+    if on_rocm && launcher::mentioned_flag(spec, &["--enable-deterministic-inference"]).is_some() {
+        return verdict.warn(
+            "SGLang on ROCm needs custom all-reduce for --enable-deterministic-inference, \
+             and these GPUs may not support it; drop that flag, or use GPUs with peer access",
+        );
+    }
+
+    let mut verdict = verdict.set(VARIABLE, 1);
+    verdict.parts.push(Part::PythonPlugin);
+    if takes_flag(command) {
+        verdict.args.push(FLAG.into());
+        return verdict;
+    }
+    for list in ["VLLM_PLUGINS", "SGLANG_PLUGINS"] {
+        if spec.variable(list).is_some_and(|names| !names.split(',').any(|name| name.trim() == "gpuhook")) {
+            verdict = verdict.warn(format!("{list} is an allow-list that leaves out gpuhook's plugin; add gpuhook to it, or pass {FLAG}"));
+        }
+    }
+    verdict
+}
+
+/// A flag would override a `--config` file, and after `--` it would be no flag.
+fn takes_flag(command: &Command) -> bool {
+    is_server(command) && command.option(&["--config", "--"]).is_none()
+}
+
+fn is_server(command: &Command) -> bool {
+    matches!(command.launcher, Launcher::Vllm | Launcher::Sglang)
+}
+
+/// The tensor-parallel size, if its groups are sure to be runs of consecutive GPUs.
+fn group_size(facts: &Facts) -> Option<usize> {
+    let command = &facts.command;
+    let placed_otherwise = command.option(&PLACEMENT_OPTIONS).is_some() || command.option(&["--distributed-executor-backend"]) == Some("ray");
+    let is_plain = is_server(command) && !placed_otherwise && !facts.devices.order_unknown;
+    command.option(&SIZE_OPTIONS).filter(|_| is_plain)?.parse().ok().filter(|size| (1..=facts.devices.gpus()).contains(size))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::testing::{Case, amd, nvidia};
+
+    fn bridged_pairs() -> Case {
+        Case::new((0..4).map(|index| nvidia(index, 80))).linked(|from, to| from / 2 == to / 2)
+    }
+
+    #[test]
+    fn a_full_mesh_or_one_gpu_needs_nothing() {
+        assert!(!bridged_pairs().linked(|_, _| true).verdict(&RULE).edits());
+        assert!(!Case::new([nvidia(0, 89)]).verdict(&RULE).edits());
+    }
+
+    #[test]
+    fn one_missing_direction_breaks_the_mesh() {
+        let verdict = bridged_pairs().linked(|from, to| (from, to) != (3, 1)).verdict(&RULE);
+        assert!(verdict.edits() && verdict.reason.contains("GPU 3") && verdict.reason.contains("GPU 1"), "{}", verdict.reason);
+    }
+
+    #[test]
+    fn only_the_groups_in_use_need_a_mesh() {
+        for (command, turned_off) in [
+            ("vllm serve m -tp 2", false),
+            ("python -m sglang.launch_server --tp-size=2", false),
+            ("vllm serve m -tp 4", true),
+            ("vllm serve m -tp 0", true),
+            ("vllm serve m", true),
+            ("python -m sglang.launch_server --tp 2 --base-gpu-id 1", true),
+            ("./start.sh --tp 2", true),
+        ] {
+            assert_eq!(bridged_pairs().command(command).verdict(&RULE).edits(), turned_off, "{command}");
+        }
+        let crossed = bridged_pairs().linked(|from, to| from % 2 == to % 2);
+        assert!(crossed.command("vllm serve m -tp 2").verdict(&RULE).edits());
+    }
+
+    #[test]
+    fn the_flag_goes_only_where_it_overrides_nothing() {
+        for (command, flag, plugin) in [
+            ("vllm serve m", true, true),
+            ("vllm serve --config=c.yaml", false, true),
+            ("sh -c vllm~serve", false, true),
+            ("vllm serve m --no_disable_custom_all_reduce", false, false),
+            ("sglang serve --disable-custom-all-reduce", false, false),
+        ] {
+            let verdict = bridged_pairs().command(command).verdict(&RULE);
+            assert_eq!((!verdict.args.is_empty(), !verdict.parts.is_empty()), (flag, plugin), "{command}");
+        }
+        assert!(!bridged_pairs().command("vllm serve").env("GPUHOOK_DISABLE_CUSTOM_ALL_REDUCE=0").verdict(&RULE).edits());
+        let rocm = Case::new([amd(0, "gfx1100"), amd(1, "gfx1100")]).command("sglang serve --enable-deterministic-inference");
+        assert!(!rocm.verdict(&RULE).edits());
+    }
+
+    #[test]
+    fn an_allow_list_without_the_plugin_is_a_warning() {
+        let warnings = |entry| bridged_pairs().command("./start.sh").env(entry).verdict(&RULE).warnings.len();
+        assert_eq!([warnings("VLLM_PLUGINS=other"), warnings("VLLM_PLUGINS=other,gpuhook")], [1, 0]);
+    }
+}

@@ -1,0 +1,44 @@
+//! Peer transfers over PCIe hang behind an IOMMU that translates addresses.
+
+use super::{Rule, Verdict};
+use crate::plan::Facts;
+
+pub const RULE: Rule = Rule {
+    name: "nccl-p2p",
+    on_by_default: false,
+    condition: "Peer access between visible GPUs runs over PCIe, behind an IOMMU in translating mode.",
+    effect: "Sets `NCCL_P2P_DISABLE=1`.",
+    cost: "NCCL copies through host memory, which is slower on a host where peer transfers do work, and NVLink goes unused too.",
+    decide,
+};
+
+pub const VARIABLE: &str = "NCCL_P2P_DISABLE";
+
+fn decide(facts: &Facts) -> Verdict {
+    match facts.peers.mesh() {
+        _ if facts.devices.gpus() < 2 => facts.too_few_gpus(),
+        _ if facts.peers.behind_iommu => Verdict::because("peer access runs over PCIe behind a translating IOMMU").set(VARIABLE, 1),
+        None => Verdict::cannot_tell("how the GPUs are linked", facts.peers.gap().as_deref()),
+        Some(_) => Verdict::because("no peer access runs over PCIe behind a translating IOMMU"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fact::Fact;
+    use crate::host::{Device, Iommu, Link};
+    use crate::plan::testing::{Case, nvidia};
+
+    #[test]
+    fn needs_both_pcie_and_translation() {
+        let sets = |link, iommu| {
+            let gpus = (0..2).map(|index| Device { iommu: Fact::Known(iommu), ..nvidia(index, 89) });
+            Case::new(gpus).links(|_, _| Fact::from(link)).verdict(&RULE).edits()
+        };
+        assert!(sets(Some(Link::Pcie), Iommu::Translating));
+        assert!(!sets(Some(Link::Pcie), Iommu::Passthrough));
+        assert!(!sets(Some(Link::NvLink), Iommu::Translating));
+        assert!(!sets(None, Iommu::Translating));
+    }
+}

@@ -1,0 +1,144 @@
+//! Decides a site's own rule.
+
+use glob::{MatchOptions, Pattern};
+
+use super::Verdict;
+use crate::config::{Condition, Presence, SiteRule, Version};
+use crate::fact::Fact;
+use crate::host::Device;
+use crate::plan::Facts;
+use crate::text;
+
+pub fn decide(rule: &SiteRule, facts: &Facts) -> Verdict {
+    // Conditions on a device choose among the devices; the others then look at those chosen.
+    let mut devices: Vec<&Device> = facts.devices.possible().collect();
+    if devices.is_empty() {
+        return Verdict::because("no device is visible");
+    }
+    let mut doubt = None;
+    for (condition, written) in &rule.when {
+        let answers: Vec<_> = devices.iter().map(|device| holds_for_device(condition, device, facts)).collect();
+        doubt = doubt.or(answers.contains(&None).then_some(written));
+        devices = devices.into_iter().zip(answers).filter_map(|(device, holds)| (holds == Some(true)).then_some(device)).collect();
+        if devices.is_empty() {
+            return match doubt {
+                Some(written) => Verdict::cannot_tell(&format!("whether {written}"), None),
+                None => Verdict::because(format!("no visible device has {written}")),
+            };
+        }
+    }
+    let count = devices.len().min(facts.devices.visible.len());
+    for (condition, written) in &rule.when {
+        match holds_for_container(condition, count, facts) {
+            Some(true) => {}
+            Some(false) => return Verdict::because(format!("{written} does not hold")),
+            None => return Verdict::cannot_tell(&format!("whether {written}"), None),
+        }
+    }
+    let reason = rule.reason.clone().unwrap_or_else(|| format!("its conditions hold for {}", text::count(count, "device")));
+    Verdict { env: rule.env.clone(), warnings: rule.warning.iter().cloned().collect(), ..Verdict::because(reason) }
+}
+
+/// `None` if it cannot be told. A condition on the container holds for every device.
+fn holds_for_device(condition: &Condition, device: &Device, facts: &Facts) -> Option<bool> {
+    // A bound of 570 covers all of 570.x.
+    let driver = |bound: &Version| {
+        let (_, version) = facts.devices.drivers.iter().find(|(vendor, _)| Some(*vendor) == device.vendor())?;
+        let mut version: Version = version.parse().ok()?;
+        version.0.resize(bound.0.len(), 0);
+        Some(version.cmp(bound))
+    };
+    Some(match condition {
+        Condition::Vendor(vendors) => vendors.contains(&device.vendor()?),
+        Condition::Arch(patterns) => is_like(patterns, &device.arch.as_ref()?.to_string(), false),
+        Condition::Category(wanted) => device.amd().is_some_and(|gpu| gpu.categories.iter().any(|category| wanted.contains(category))),
+        Condition::Model(patterns) => is_like(patterns, device.model.as_ref()?, false),
+        Condition::MinDriver(bound) => driver(bound)?.is_ge(),
+        Condition::MaxDriver(bound) => driver(bound)?.is_le(),
+        _ => true,
+    })
+}
+
+/// `None` if it cannot be told. A condition on a device has been seen to already.
+fn holds_for_container(condition: &Condition, devices: usize, facts: &Facts) -> Option<bool> {
+    let (spec, limits) = (facts.spec, &facts.limits);
+    Some(match condition {
+        Condition::MinDevices(least) => devices >= *least,
+        Condition::MaxDevices(most) => devices <= *most,
+        Condition::Mesh(_) if facts.devices.gpus() < 2 => false,
+        Condition::Mesh(wanted) => match facts.peers.mesh() {
+            None if !wanted.contains(&None) => return None,
+            mesh => wanted.contains(&mesh),
+        },
+        Condition::MinMemory(least) => limit(&limits.memory)?.is_none_or(|memory| memory >= least),
+        Condition::MaxMemory(most) => limit(&limits.memory)?.is_some_and(|memory| memory <= most),
+        Condition::MinCpus(least) => limit(&limits.quota)?.is_none_or(|quota| quota >= least),
+        Condition::MaxCpus(most) => limit(&limits.quota)?.is_some_and(|quota| quota <= most),
+        Condition::Launcher(launchers) => launchers.contains(&facts.command.launcher),
+        Condition::Image(patterns) => is_like(patterns, spec.image_name()?, false),
+        Condition::Variables(all) => all.iter().all(|(name, presence)| is_present(presence, spec.variable(name))),
+        Condition::Annotations(all) => all.iter().all(|(name, presence)| is_present(presence, spec.annotation(name))),
+        _ => true,
+    })
+}
+
+/// `Some(None)` is no limit, which is above every bound.
+fn limit<T>(fact: &Fact<T>) -> Option<Option<&T>> {
+    fact.why_unknown().is_none().then(|| fact.known())
+}
+
+fn is_present(presence: &Presence, value: Option<&str>) -> bool {
+    match presence {
+        Presence::Set(set) => value.is_some() == *set,
+        Presence::Like(patterns) => value.is_some_and(|value| is_like(patterns, value, true)),
+    }
+}
+
+fn is_like(patterns: &[Pattern], text: &str, case_sensitive: bool) -> bool {
+    patterns.iter().any(|pattern| pattern.matches_with(text, MatchOptions { case_sensitive, ..MatchOptions::new() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bytes::Bytes;
+    use crate::host::Vendor;
+    use crate::plan::testing::{Case, nvidia};
+
+    fn verdict(when: &str) -> Verdict {
+        let config = format!("[[rule]]\nname = \"r\"\nwhen = {{ {when} }}\nenv = {{ A = \"1\" }}");
+        let mut case = Case::new([nvidia(0, 89), nvidia(1, 89), nvidia(2, 90)]).config(&config).command("vllm serve").env("TEAM=ml-a");
+        case.spec.annotations.insert("tier".into(), "gold".into());
+        let mut facts = case.facts();
+        facts.devices.drivers.push((Vendor::Nvidia, "570.86.15".into()));
+        facts.limits.memory = Fact::Known(Bytes::gib(8));
+        decide(&case.config.rules[0], &facts)
+    }
+
+    #[test]
+    fn each_condition_holds_and_fails_at_its_edge() {
+        for (holds, fails) in [
+            ("vendor = 'NVIDIA'", "vendor = ['amd', 'google']"),
+            ("arch = ['sm_89'], min_devices = 2", "min_devices = 3, arch = ['sm_89']"),
+            ("arch = 'sm_9*', max_devices = 1", "max_devices = 2"),
+            ("model = 'example 90'", "model = 'H200'"),
+            ("", "category = 'apu'"),
+            ("mesh = false", "mesh = [true, 'unknown']"),
+            ("min_driver = '570.86'", "min_driver = '570.124'"),
+            ("max_driver = 570", "max_driver = '565'"),
+            ("min_memory = '8g', max_memory = '8 GiB'", "min_memory = '9g'"),
+            ("min_cpus = 64", "max_cpus = 64"),
+            ("launcher = ['sglang', 'vllm']", "launcher = 'python'"),
+            ("env = { TEAM = 'ml-*', DEBUG = false }", "env = { TEAM = 'ML-*' }"),
+            ("annotations = { tier = true }", "annotations = { tier = ['silver'] }"),
+        ] {
+            assert!(verdict(holds).edits(), "{holds}");
+            assert!(!verdict(fails).edits(), "{fails}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_fact_is_not_a_no() {
+        assert_eq!(verdict("image = '*vllm*'").reason, "could not tell whether image = \"*vllm*\"");
+    }
+}

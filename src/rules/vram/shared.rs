@@ -1,0 +1,103 @@
+//! The right figures for a GPU that shares system memory. `docs/vram.md` has the table.
+
+use crate::bytes::Bytes;
+use crate::container::steering::Vram;
+use crate::host::{ApuMemory, Device, SystemMemory};
+use crate::plan::{Facts, Figure};
+
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    pub total: Option<Bytes>,
+    pub used: Vec<Figure>,
+    pub available: Option<Figure>,
+    pub forced: bool,
+    pub description: String,
+    pub warning: Option<String>,
+}
+
+/// `None` for a GPU with memory of its own, and for MI300A, whose runtime is right.
+pub fn pool(facts: &Facts, device: &Device) -> Option<Result<Pool, String>> {
+    match device.amd() {
+        Some(gpu) => gpu.apu.as_ref().map(|apu| for_apu(facts, apu)),
+        None => device.unified_memory.then(|| whole_system(facts)),
+    }
+}
+
+/// CUDA has the right total on GB10, but counts reclaimable page cache as used.
+fn whole_system(facts: &Facts) -> Result<Pool, String> {
+    let memory = facts.memory.known().ok_or("it shares system memory, whose size could not be told")?;
+    let free = memory.available.map_or_else(String::new, |available| format!(", {available} now"));
+    Ok(Pool {
+        total: Some(memory.total),
+        available: available(facts),
+        forced: true,
+        description: format!("it shares the system's {}, and free becomes MemAvailable{free}", memory.total),
+        ..Pool::default()
+    })
+}
+
+fn for_apu(facts: &Facts, apu: &ApuMemory) -> Result<Pool, String> {
+    let unknown = || "it is an APU, but its memory figures could not be told".to_owned();
+    let folder = apu.folder.as_ref().ok_or_else(unknown)?;
+    let offered = apu.pool.or(apu.carve_out.max(apu.gtt)).ok_or_else(unknown)?;
+    let ceiling = facts.memory.known().map(kfd_ceiling);
+    let vram = ("mem_info_vram_used", apu.carve_out_used);
+    let gtt = ("mem_info_gtt_used", apu.gtt_used);
+    let mode = facts.steering.vram;
+    let is_auto = !matches!(mode, Vram::CarveOut | Vram::System);
+
+    let mut warning = None;
+    let (total, name, used) = match apu.carve_out {
+        None if mode == Vram::CarveOut => return Err(unknown()),
+        Some(carve_out) if mode == Vram::CarveOut => (carve_out, CARVE_OUT, vec![vram, gtt]),
+        Some(carve_out) if is_auto && offered.0.abs_diff(carve_out.0) <= carve_out.0 / 100 => (carve_out, CARVE_OUT, vec![vram]),
+        Some(carve_out) if is_auto && offered > carve_out && ceiling.is_some_and(|ceiling| carve_out >= ceiling) => {
+            warning = Some(format!(
+                "KFD offers {offered}, more than the {carve_out} carve-out, so the kernel may allocate from system RAM instead; \
+                 set ttm.pages_limit below {} (pages of 4 KiB), or use GPUHOOK_VRAM=system",
+                carve_out.0 / 4096
+            ));
+            (carve_out, CARVE_OUT, vec![vram, gtt])
+        }
+        carve_out => {
+            let total = ceiling.map_or(offered, |ceiling| offered.min(ceiling));
+            warning = carve_out.filter(|&carve_out| is_auto && carve_out > total).map(|carve_out| {
+                format!(
+                    "the {carve_out} carve-out is stranded: the kernel offers only {total} of system RAM; \
+                     upgrade to Linux 6.15 or later, or shrink the carve-out in the firmware and raise ttm.pages_limit"
+                )
+            });
+            (total, "system RAM", vec![gtt])
+        }
+    };
+
+    let from_system = name != CARVE_OUT;
+    let free = used.iter().try_fold(total, |free, (_, now)| Some(free.saturating_sub((*now)?)));
+    let system_free = facts.memory.known().and_then(|memory| memory.available).filter(|_| from_system);
+    let figures = match free {
+        Some(free) => format!("{} free of {total}", system_free.map_or(free, |system_free| free.min(system_free))),
+        None => format!("a total of {total}"),
+    };
+    let condition = if is_auto { ", if HIP is 10% off or more" } else { "" };
+    let figure = |&(file, now): &(&str, Option<Bytes>)| facts.figure(Figure::Number(format!("{folder}/{file}")), now);
+    Ok(Pool {
+        total: Some(total),
+        used: used.iter().map(figure).collect(),
+        available: available(facts).filter(|_| from_system),
+        forced: !is_auto,
+        description: format!("KFD's pool of {offered} becomes {figures} ({name}{condition})"),
+        warning,
+    })
+}
+
+const CARVE_OUT: &str = "the carve-out";
+
+/// KFD refuses to allocate more system RAM than this.
+fn kfd_ceiling(memory: &SystemMemory) -> Bytes {
+    Bytes(memory.total.0 - memory.total.0 / 64).saturating_sub(Bytes::mib(1536))
+}
+
+fn available(facts: &Facts) -> Option<Figure> {
+    let now = facts.memory.known()?.available?;
+    Some(facts.figure(Figure::MemAvailable("proc/meminfo".into()), Some(now)))
+}
