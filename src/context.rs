@@ -1,9 +1,9 @@
 //! What one run works with. Nothing is read until it is asked for.
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::config::Config;
 use crate::host::Host;
 use crate::options::Options;
 use crate::state::StateDir;
@@ -17,11 +17,12 @@ pub struct Context {
     pub options: Options,
     nvml_wait: Duration,
     state: OnceCell<StateDir>,
+    config: OnceCell<Config>,
 }
 
 impl Context {
     pub fn new(options: Options, nvml_wait: Duration) -> Self {
-        Self { options, nvml_wait, state: OnceCell::new() }
+        Self { options, nvml_wait, state: OnceCell::new(), config: OnceCell::new() }
     }
 
     pub fn state(&self) -> &StateDir {
@@ -30,15 +31,15 @@ impl Context {
 
     /// Opens the host that the flags name. Fails only if `--host` or `--example` is unusable.
     pub fn host(&self) -> anyhow::Result<Host> {
-        Host::open(&self.options, self.state(), self.nvml_wait, self.driver_root())
+        Host::open(&self.options, self.state(), self.nvml_wait, self.config().driver_root.clone())
     }
 
     /// What is wrong with the configuration, one message for each broken file.
     pub fn config_problems(&self) -> Vec<String> {
-        Vec::new()
+        self.config().problems().cloned().collect()
     }
 
-    fn driver_root(&self) -> Option<PathBuf> {
-        None
+    pub fn config(&self) -> &Config {
+        self.config.get_or_init(|| Config::load(&self.options.config_path()))
     }
 }

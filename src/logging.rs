@@ -2,11 +2,11 @@
 //!
 //! No variable steers logging: a hook may inherit the container's environment.
 
-use std::io::Write;
-use std::os::unix::net::UnixDatagram;
+use std::io::IoSlice;
 use std::sync::OnceLock;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::text;
 
@@ -23,11 +23,57 @@ pub enum Sink {
     Both,
 }
 
+static SINK: OnceLock<Sink> = OnceLock::new();
+
 /// Chooses where logs go. The first call wins.
 pub fn start(sink: Sink) {
-    static SINK: OnceLock<Sink> = OnceLock::new();
     if log::set_logger(SINK.get_or_init(|| sink)).is_ok() {
         log::set_max_level(LevelFilter::Info);
+    }
+}
+
+/// Logs one line. A hook's stderr gets no `detail`, since some runtimes show it to the container,
+/// which prints the same text itself.
+pub fn with_detail(level: Level, summary: &str, detail: &str) {
+    let (summary, detail) = (inert(summary), inert(detail));
+    let whole = [&*summary, if detail.is_empty() { "" } else { ": " }, &detail];
+    match SINK.get() {
+        Some(Sink::Both) => {
+            Sink::Stderr.write(level, &[&summary]);
+            Sink::Journal.write(level, &whole);
+        }
+        Some(sink) => sink.write(level, &whole),
+        None => {}
+    }
+}
+
+/// Logs an error made of up to three fixed texts, without allocating or locking.
+pub fn from_signal_handler(parts: &[&'static str]) {
+    if let Some(sink) = SINK.get() {
+        sink.write(Level::Error, parts);
+    }
+}
+
+fn inert(message: &str) -> String {
+    text::escape(&text::shorten(message, LONGEST_LINE)).into_owned()
+}
+
+impl Sink {
+    /// A line that cannot be written must not fail a container start.
+    fn write(self, level: Level, parts: &[&str]) {
+        let (for_stderr, for_journal) = match level {
+            Level::Error => ("gpuhook: error: ", "SYSLOG_IDENTIFIER=gpuhook\nPRIORITY=3\nMESSAGE="),
+            Level::Warn => ("gpuhook: warning: ", "SYSLOG_IDENTIFIER=gpuhook\nPRIORITY=4\nMESSAGE="),
+            _ => ("gpuhook: ", "SYSLOG_IDENTIFIER=gpuhook\nPRIORITY=6\nMESSAGE="),
+        };
+        let part = |position: usize| parts.get(position).copied().unwrap_or_default();
+        let line = |start| [start, part(0), part(1), part(2), "\n"].map(|text| IoSlice::new(text.as_bytes()));
+        if self != Self::Journal {
+            let _ = rustix::io::writev(rustix::stdio::stderr(), &line(for_stderr));
+        }
+        if self != Self::Stderr {
+            let _ = to_journal(&line(for_journal));
+        }
     }
 }
 
@@ -37,29 +83,15 @@ impl Log for Sink {
     }
 
     fn log(&self, record: &Record) {
-        let message = record.args().to_string();
-        let message = text::shorten(&message, LONGEST_LINE);
-        let message = text::escape(&message);
-        let (label, priority) = match record.level() {
-            Level::Error => ("error: ", 3),
-            Level::Warn => ("warning: ", 4),
-            _ => ("", 6),
-        };
-        // A log line that cannot be written must not fail a container start.
-        if *self != Self::Journal {
-            let _ = std::io::stderr().write_all(format!("gpuhook: {label}{message}\n").as_bytes());
-        }
-        if *self != Self::Stderr {
-            let _ = to_journal(priority, &message);
-        }
+        self.write(record.level(), &[&inert(&record.args().to_string())]);
     }
 
     fn flush(&self) {}
 }
 
-fn to_journal(priority: u8, message: &str) -> std::io::Result<usize> {
-    let socket = UnixDatagram::unbound()?;
-    socket.set_nonblocking(true)?;
-    let entry = format!("SYSLOG_IDENTIFIER=gpuhook\nPRIORITY={priority}\nMESSAGE={message}\n");
-    socket.send_to(entry.as_bytes(), JOURNAL_SOCKET)
+fn to_journal(entry: &[IoSlice]) -> rustix::io::Result<usize> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
+    let address = SocketAddrUnix::new(JOURNAL_SOCKET)?;
+    rustix::net::sendmsg_addr(socket, &address, entry, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)
 }

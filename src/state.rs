@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
+use sha2::{Digest, Sha256};
 
 /// Names of files that are still being written begin with this.
 pub const TEMPORARY_PREFIX: &str = ".gpuhook-tmp-";
@@ -27,6 +28,12 @@ impl StateDir {
     pub fn join(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.0.join(relative)
     }
+}
+
+/// A file name that stands for `content`, which a container may have chosen.
+pub fn digest(content: &[u8]) -> String {
+    let digest = Sha256::digest(content);
+    format!("{:032x}", digest[..16].iter().fold(0u128, |number, &byte| number << 8 | u128::from(byte)))
 }
 
 /// Creates `folder` and its missing parents, open to every user whatever the umask.

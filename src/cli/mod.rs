@@ -1,6 +1,7 @@
 //! The command line: one file per command, with its arguments and its printing.
 
 mod doctor;
+mod explain;
 mod generate;
 mod hook;
 mod inspect;
@@ -9,9 +10,13 @@ mod nri;
 pub mod output;
 mod probe;
 mod ps;
+mod rules;
+mod runtime;
+mod shortcut;
 mod snapshot;
 mod targets;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -31,6 +36,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what a container would get, or got, and why
+    Explain(Box<explain::Args>),
+    /// List the rules in force
+    Rules(rules::Args),
     /// List the host's accelerators and the links between them
     Inspect(inspect::Args),
     /// Show GPU memory per process and container
@@ -47,6 +56,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Run as an OCI hook
     Hook(hook::Args),
+    /// Run in front of runc or crun
+    Runtime(runtime::Args),
     /// Run as an NRI service for containerd or CRI-O
     Nri(nri::Args),
     /// Ask NVML and fill the cache
@@ -62,10 +73,28 @@ enum Command {
 #[error("{0}")]
 pub struct BadInput(pub String);
 
-pub fn main() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
-    logging::start(if matches!(command, Command::Hook(_)) { Sink::Both } else { Sink::Stderr });
+/// Runs the command that the process's arguments name, and returns its exit status.
+pub fn main() -> u8 {
+    let args: Vec<OsString> = std::env::args_os().collect();
+    let code = run(shortcut::parse(&args).unwrap_or_else(|| Cli::parse_from(args)));
+    (0..=u8::MAX).find(|&status| ExitCode::from(status) == code).unwrap_or(1)
+}
+
+fn run(Cli { command, options }: Cli) -> ExitCode {
+    logging::start(match command {
+        Command::Hook(_) => Sink::Both,
+        Command::Runtime(_) => Sink::Journal,
+        _ => Sink::Stderr,
+    });
+    // The wrapper hands its signals on as it got them. Elsewhere a closed pipe is a mere error.
+    if !matches!(command, Command::Runtime(_)) {
+        // SAFETY: ignoring a signal installs no code.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    }
     let result = match command {
+        Command::Explain(args) => explain::run(options, *args),
+        Command::Rules(args) => rules::run(options, args),
+        Command::Runtime(args) => runtime::run(options, args),
         Command::Inspect(args) => inspect::run(options, args),
         Command::Ps(args) => ps::run(options, args),
         Command::Targets(args) => targets::run(options, args),

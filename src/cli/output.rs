@@ -21,6 +21,11 @@ pub fn print(text: &str) -> std::io::Result<()> {
     stdout.flush()
 }
 
+/// The terminal's width, if stdout is one.
+pub fn width() -> Option<usize> {
+    rustix::termios::tcgetwinsize(std::io::stdout()).ok().map(|size| size.ws_col.into()).filter(|&columns| columns > 0)
+}
+
 /// Writes a result, an object, as JSON with the `schema` field first.
 pub fn print_json(result: &impl Serialize) -> anyhow::Result<()> {
     #[derive(Serialize)]
@@ -69,6 +74,26 @@ impl Table {
         self.rows.push(escaped.collect());
     }
 
+    /// The lines, with the last column folded between words to fit `width`.
+    pub fn render_within(&self, width: Option<usize>) -> String {
+        /// Narrower than this, folding reads worse than the terminal's own.
+        const NARROWEST: usize = 24;
+        let leading = self.rows.first().map_or(0, |row| row.len().saturating_sub(1));
+        let widest = |column: usize| self.rows.iter().map(|row| row[column].1.chars().count() + 2).max().unwrap_or(0);
+        let room =
+            width.map(|width| width.saturating_sub((0..leading).map(widest).sum())).filter(|&room| room >= NARROWEST);
+        let mut folded = Self::default();
+        for row in &self.rows {
+            let Some(((style, last), cells)) = row.split_last() else { continue };
+            let mut cells = cells.to_vec();
+            for line in fold(last, room.unwrap_or(usize::MAX)) {
+                folded.rows.push([&cells[..], &[(*style, line)]].concat());
+                cells.iter_mut().for_each(|(_, text)| text.clear());
+            }
+        }
+        folded.render("")
+    }
+
     /// The lines, each behind `indent`.
     pub fn render(&self, indent: &str) -> String {
         let width = |cell: &(Style, String)| cell.1.chars().count();
@@ -90,4 +115,22 @@ impl Table {
         }
         lines
     }
+}
+
+fn fold(text: &str, width: usize) -> Vec<String> {
+    let (mut lines, mut used): (Vec<String>, usize) = (Vec::new(), 0);
+    for word in text.split(' ') {
+        let length = word.chars().count();
+        match lines.last_mut() {
+            Some(line) if used + 1 + length <= width => {
+                line.extend([" ", word]);
+                used += 1 + length;
+            }
+            _ => {
+                lines.push(word.into());
+                used = length;
+            }
+        }
+    }
+    lines
 }

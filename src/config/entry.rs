@@ -96,20 +96,28 @@ impl<'a> Entry<'a> {
             let names: Vec<&str> = choices.iter().map(|choice| choice.0).collect();
             let nearest = text::nearest(word, names.iter().copied()).unwrap_or_default();
             let (word, names) = (text::excerpt(word), names.join(", "));
-            self.error(format_args!("`{}` cannot be \"{word}\"; did you mean \"{nearest}\"? It takes {names}", self.key))
+            self.error(format_args!(
+                "`{}` cannot be \"{word}\"; did you mean \"{nearest}\"? It takes {names}",
+                self.key
+            ))
         })
     }
 
     /// Reads each element of a list. A single value is a list of one.
     pub fn each<T>(&self, read: impl Fn(Self) -> Result<T, String>) -> Result<Vec<T>, String> {
         match self.value.as_array() {
-            Some(list) => list.iter().map(|item| read(Self { value: item.get_ref(), offset: item.span().start, ..*self })).collect(),
+            Some(list) => list
+                .iter()
+                .map(|item| read(Self { value: item.get_ref(), offset: item.span().start, ..*self }))
+                .collect(),
             None => Ok(vec![read(*self)?]),
         }
     }
 
     pub fn table(&self) -> Result<Vec<Self>, String> {
-        Ok(self.source.entries(self.value.as_table().ok_or_else(|| self.expected("a table, such as { key = \"value\" }"))?))
+        Ok(self
+            .source
+            .entries(self.value.as_table().ok_or_else(|| self.expected("a table, such as { key = \"value\" }"))?))
     }
 
     pub fn named(&self) -> Result<Named, String> {

@@ -12,8 +12,17 @@ use crate::bytes::Bytes;
 use crate::{rules, text};
 
 const SIZE_LIMIT: Bytes = Bytes::mib(1);
-const KEYS: [&str; 9] =
-    ["mode", "on_error", "skip_namespaces", "enable", "disable", "driver_root", "vram_clamp", "container_warnings", "rule"];
+const KEYS: [&str; 9] = [
+    "mode",
+    "on_error",
+    "skip_namespaces",
+    "enable",
+    "disable",
+    "driver_root",
+    "vram_clamp",
+    "container_warnings",
+    "rule",
+];
 
 /// A file's text. A missing file is an empty one.
 pub fn read(path: &Path) -> Result<String, String> {
@@ -23,7 +32,9 @@ pub fn read(path: &Path) -> Result<String, String> {
     match file.and_then(|file| file.take(SIZE_LIMIT.0 + 1).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         Err(error) => Err(fail(format!("cannot read the file: {error}"))),
-        Ok(size) if size as u64 > SIZE_LIMIT.0 => Err(fail(format!("larger than the limit of {SIZE_LIMIT}; split it into rules.d"))),
+        Ok(size) if size as u64 > SIZE_LIMIT.0 => {
+            Err(fail(format!("larger than the limit of {SIZE_LIMIT}; split it into rules.d")))
+        }
         Ok(_) => text::decode(&bytes).map(str::to_owned).map_err(fail),
     }
 }
@@ -31,7 +42,9 @@ pub fn read(path: &Path) -> Result<String, String> {
 /// Whether a file that is broken elsewhere still says `on_error = "fail"`.
 pub fn asks_to_fail(text: &str) -> bool {
     let mut lines = text.lines().map(str::trim).take_while(|line| !line.starts_with('['));
-    lines.any(|line| line.starts_with("on_error") && Layer::parse("", line).is_ok_and(|layer| layer.fail_on_error == Some(true)))
+    lines.any(|line| {
+        line.starts_with("on_error") && Layer::parse("", line).is_ok_and(|layer| layer.fail_on_error == Some(true))
+    })
 }
 
 /// What one file says. A later file's setting replaces an earlier one's; rules and lists of rules add up.
@@ -78,7 +91,8 @@ impl Layer {
 
     /// Refuses a rule whose name is taken: by a built-in one, in an earlier file, or in this one.
     pub fn beside(self, earlier: &[Self]) -> Result<Self, String> {
-        let mut taken: std::collections::BTreeMap<&str, &str> = rules::BUILT_IN.iter().map(|rule| (rule.name, "a built-in rule")).collect();
+        let mut taken: std::collections::BTreeMap<&str, &str> =
+            rules::BUILT_IN.iter().map(|rule| (rule.name, "a built-in rule")).collect();
         for rule in earlier.iter().chain([&self]).flat_map(|layer| &layer.rules) {
             if let Some(first) = taken.insert(&rule.name, &rule.place) {
                 return Err(format!("{}: the name \"{}\" is taken ({first}); choose another", rule.place, rule.name));
@@ -89,7 +103,8 @@ impl Layer {
 
     /// The first name in `enable` or `disable` that is none of `names`.
     pub fn unknown_rule(&self, names: &[&str]) -> Option<String> {
-        let Named { name, place } = self.enable.iter().chain(&self.disable).find(|named| !names.contains(&&*named.name))?;
+        let Named { name, place } =
+            self.enable.iter().chain(&self.disable).find(|named| !names.contains(&&*named.name))?;
         let nearest = text::nearest(name, names.iter().copied())?;
         Some(format!("{place}: there is no rule \"{}\"; did you mean \"{nearest}\"?", text::excerpt(name)))
     }

@@ -131,11 +131,17 @@ type File = (String, Result<String, String>);
 fn drop_ins(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let entries = match std::fs::read_dir(folder) {
         Ok(entries) => entries,
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => return Ok(Vec::new()),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(Vec::new());
+        }
         Err(error) => return Err(format!("{}: cannot list the folder: {error}", folder.display())),
     };
     let is_drop_in = |name: &str| name.ends_with(".toml") && !name.starts_with('.');
-    let mut paths: Vec<_> = entries.flatten().filter(|entry| is_drop_in(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = entries
+        .flatten()
+        .filter(|entry| is_drop_in(&entry.file_name().to_string_lossy()))
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     Ok(paths)
 }

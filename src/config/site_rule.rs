@@ -13,8 +13,23 @@ use crate::plan::OUTPUTS;
 
 const RULE_KEYS: [&str; 5] = ["name", "reason", "when", "env", "warning"];
 const WHEN_KEYS: [&str; 17] = [
-    "vendor", "arch", "category", "model", "min_devices", "max_devices", "mesh", "min_driver", "max_driver",
-    "min_memory", "max_memory", "min_cpus", "max_cpus", "launcher", "image", "env", "annotations",
+    "vendor",
+    "arch",
+    "category",
+    "model",
+    "min_devices",
+    "max_devices",
+    "mesh",
+    "min_driver",
+    "max_driver",
+    "min_memory",
+    "max_memory",
+    "min_cpus",
+    "max_cpus",
+    "launcher",
+    "image",
+    "env",
+    "annotations",
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -130,16 +145,21 @@ fn condition(entry: Entry) -> Result<Condition, String> {
     const VERSION: &str = "a version, such as \"570.86\"";
     const SIZE: &str = "a size, such as \"24GiB\"";
     const CPUS: &str = "a number of CPUs";
-    const CATEGORIES: [(&str, Category); 3] = [("instinct", Category::Instinct), ("radeon", Category::Radeon), ("apu", Category::Apu)];
+    const CATEGORIES: [(&str, Category); 3] =
+        [("instinct", Category::Instinct), ("radeon", Category::Radeon), ("apu", Category::Apu)];
     if entry.value.as_array().is_some_and(|list| list.is_empty()) {
         return Err(entry.expected("a list with at least one item"));
     }
     Ok(match entry.key {
-        "vendor" => Condition::Vendor(entry.each(|item| item.choice(&Vendor::ALL.map(|vendor| (vendor.name(), vendor))))?),
+        "vendor" => {
+            Condition::Vendor(entry.each(|item| item.choice(&Vendor::ALL.map(|vendor| (vendor.name(), vendor))))?)
+        }
         "arch" => Condition::Arch(entry.each(|item| pattern(item, item.string()?.trim()))?),
         "category" => Condition::Category(entry.each(|item| item.choice(&CATEGORIES))?),
         // Model names carry the maker and the form, so a plain word may stand anywhere in them.
-        "model" => Condition::Model(entry.each(|item| pattern(item, &format!("*{}*", item.string()?.trim().trim_matches('*'))))?),
+        "model" => Condition::Model(
+            entry.each(|item| pattern(item, &format!("*{}*", item.string()?.trim().trim_matches('*'))))?,
+        ),
         "min_devices" => Condition::MinDevices(entry.parsed(COUNT)?),
         "max_devices" => Condition::MaxDevices(entry.parsed(COUNT)?),
         "mesh" => Condition::Mesh(entry.each(|item| match item.value.as_bool() {

@@ -18,11 +18,23 @@ fn a_mistake_names_the_file_the_line_and_the_nearest_name() {
     for (text, expected) in [
         ("\nmdoe = \"audit\"", "config.toml:2: unknown key `mdoe`; did you mean `mode`?"),
         ("mode = \"audti\"", "config.toml:1: `mode` cannot be \"audti\"; did you mean \"audit\"?"),
-        ("disable = [\n\"vram\",\n\"cpu_threads\"]", "config.toml:3: there is no rule \"cpu_threads\"; did you mean \"cpu-threads\"?"),
-        ("[[rule]]\nname = \"x\"\nwhen = { min_device = 2 }", "config.toml:3: unknown key `min_device`; did you mean `min_devices`?"),
-        ("[[rule]]\nname = \"x\"\n[rule.when]\nvendor = [\"nvidea\"]", "config.toml:4: `vendor` cannot be \"nvidea\"; did you mean \"nvidia\"?"),
+        (
+            "disable = [\n\"vram\",\n\"cpu_threads\"]",
+            "config.toml:3: there is no rule \"cpu_threads\"; did you mean \"cpu-threads\"?",
+        ),
+        (
+            "[[rule]]\nname = \"x\"\nwhen = { min_device = 2 }",
+            "config.toml:3: unknown key `min_device`; did you mean `min_devices`?",
+        ),
+        (
+            "[[rule]]\nname = \"x\"\n[rule.when]\nvendor = [\"nvidea\"]",
+            "config.toml:4: `vendor` cannot be \"nvidea\"; did you mean \"nvidia\"?",
+        ),
         ("[[rule]]\nname = \"x\"", "config.toml:1: rule \"x\" does nothing"),
-        ("[[rule]]\nname = \"x\"\nenv = { GPUHOOK_PLAN = \"/x\" }", "config.toml:3: GPUHOOK_PLAN is gpuhook's own output"),
+        (
+            "[[rule]]\nname = \"x\"\nenv = { GPUHOOK_PLAN = \"/x\" }",
+            "config.toml:3: GPUHOOK_PLAN is gpuhook's own output",
+        ),
         (&rule("vram"), "config.toml:2: the name \"vram\" is taken (a built-in rule)"),
         ("vram_clamp = \"true\"", "config.toml:1: `vram_clamp` must be true or false"),
         ("\n\nmode = audit", "config.toml:3: not valid TOML"),
@@ -38,7 +50,11 @@ fn a_broken_drop_in_drops_only_itself() {
     let config = with_drop_ins("disable = [\"b\", \"c\"]", &[&rule("a"), &broken, &rule("a"), &rule("c")]);
     assert_eq!((site_rules(&config), &config.broken), (vec!["a", "c"], &None));
     assert!(config.why_off("c").is_some());
-    assert!(config.dropped[0].starts_with("1.toml:4") && config.dropped[1].contains("taken (0.toml:2)"), "{:?}", config.dropped);
+    assert!(
+        config.dropped[0].starts_with("1.toml:4") && config.dropped[1].contains("taken (0.toml:2)"),
+        "{:?}",
+        config.dropped
+    );
 
     let config = with_drop_ins("", &[&format!("disable = \"nope\"\n{}", rule("a")), &rule("b")]);
     assert_eq!((site_rules(&config), config.dropped.len()), (vec!["b"], 1));
@@ -46,7 +62,8 @@ fn a_broken_drop_in_drops_only_itself() {
 
 #[test]
 fn later_files_replace_settings_and_add_to_lists() {
-    let config = with_drop_ins("mode = \"Audit \"\ndisable = [\" VRAM\"]", &["mode = \"apply\"\nenable = \"nccl-p2p\""]);
+    let config =
+        with_drop_ins("mode = \"Audit \"\ndisable = [\" VRAM\"]", &["mode = \"apply\"\nenable = \"nccl-p2p\""]);
     assert!(!config.audit && config.why_off("vram").is_some() && config.why_off("nccl-p2p").is_none());
     assert!(config.why_off("process-memory").unwrap().contains("enable"));
 }

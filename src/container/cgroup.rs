@@ -81,7 +81,9 @@ pub fn cpu_count(list: &str) -> Option<u32> {
 
 /// The lines of `dmem.max` or `dmem.current`: a region, and its figure unless that is `max`.
 pub fn dmem_lines(text: &str) -> impl Iterator<Item = (&str, Option<Bytes>)> {
-    text.lines().filter_map(|line| line.trim().split_once(char::is_whitespace)).map(|(region, figure)| (region, memory(figure)))
+    text.lines()
+        .filter_map(|line| line.trim().split_once(char::is_whitespace))
+        .map(|(region, figure)| (region, memory(figure)))
 }
 
 #[cfg(test)]
@@ -101,7 +103,10 @@ mod tests {
         );
         assert_eq!(own(":docker:c", None), "/system.slice/docker-c.scope");
         assert_eq!(own("-.slice::c", None), "/c.scope");
-        assert_eq!(own("user.slice:libpod:c", Some(7)), "/user.slice/user-7.slice/user@7.service/user.slice/libpod-c.scope");
+        assert_eq!(
+            own("user.slice:libpod:c", Some(7)),
+            "/user.slice/user-7.slice/user@7.service/user.slice/libpod-c.scope"
+        );
         assert_eq!(own("/a/../../../etc", None), "/etc");
         assert_eq!(own("", None), "");
     }

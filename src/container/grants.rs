@@ -73,7 +73,8 @@ impl Grants {
         }
         // Nodes outrank a request: CDI leaves `void` beside them, and CUDA images always say `all`.
         if grants.nvidia.is_empty() {
-            grants.nvidia_request = mounted_request(spec).or_else(|| request(spec, "NVIDIA_VISIBLE_DEVICES", "nvidia.com/"));
+            grants.nvidia_request =
+                mounted_request(spec).or_else(|| request(spec, "NVIDIA_VISIBLE_DEVICES", "nvidia.com/"));
         }
         if grants.render.is_empty() {
             grants.amd_request = request(spec, "AMD_VISIBLE_DEVICES", "amd.com/");
@@ -144,7 +145,9 @@ impl Grants {
     fn add_host_folder(&mut self, folder: &str) -> bool {
         match folder {
             "" => {
-                for nodes in [&mut self.nvidia, &mut self.mig_capabilities, &mut self.render, &mut self.accel, &mut self.vfio] {
+                for nodes in
+                    [&mut self.nvidia, &mut self.mig_capabilities, &mut self.render, &mut self.accel, &mut self.vfio]
+                {
                     nodes.all = true;
                 }
                 self.dxg = true;
@@ -166,9 +169,15 @@ fn request(spec: &Spec, variable: &'static str, cdi_vendor: &str) -> Option<Requ
 }
 
 fn mounted_request(spec: &Spec) -> Option<Request> {
-    let ids = spec.mounts.iter().filter_map(|mount| REQUEST_MOUNTS.iter().find_map(|folder| mount.destination.strip_prefix(folder)));
+    let ids = spec
+        .mounts
+        .iter()
+        .filter_map(|mount| REQUEST_MOUNTS.iter().find_map(|folder| mount.destination.strip_prefix(folder)));
     // CDI names appear as `cdi/nvidia.com/gpu/0`.
-    parse_request("a mount under /var/run/nvidia-container-devices", ids.filter_map(|id| id.trim_end_matches('/').rsplit('/').next()))
+    parse_request(
+        "a mount under /var/run/nvidia-container-devices",
+        ids.filter_map(|id| id.trim_end_matches('/').rsplit('/').next()),
+    )
 }
 
 fn parse_request<'a>(source: &'static str, entries: impl Iterator<Item = &'a str>) -> Option<Request> {
@@ -227,7 +236,10 @@ mod tests {
     #[test]
     fn requests_come_in_every_form_and_yield_to_nodes() {
         let env = |value: &str| json!({"process": {"env": ["NVIDIA_VISIBLE_DEVICES=all", format!("NVIDIA_VISIBLE_DEVICES={value}")]}});
-        assert_eq!(grants(env("nvidia.com/gpu=0, GPU-AB ,1:2")).nvidia_request.unwrap().entries, ["0", "gpu-ab", "1:2"]);
+        assert_eq!(
+            grants(env("nvidia.com/gpu=0, GPU-AB ,1:2")).nvidia_request.unwrap().entries,
+            ["0", "gpu-ab", "1:2"]
+        );
         for nothing in ["", "none", "Void"] {
             assert!(grants(env(nothing)).is_empty());
         }

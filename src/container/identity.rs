@@ -7,7 +7,8 @@ const ISOLATING_RUNTIMES: [&str; 5] = ["kata", "runsc", "gvisor", "krun", "firec
 
 impl Spec {
     pub fn is_pod_sandbox(&self) -> bool {
-        let keys = ["io.kubernetes.cri.container-type", "io.kubernetes.cri-o.ContainerType", "io.kubernetes.docker.type"];
+        let keys =
+            ["io.kubernetes.cri.container-type", "io.kubernetes.cri-o.ContainerType", "io.kubernetes.docker.type"];
         keys.iter().filter_map(|&key| self.annotations.get(key)).any(|kind| kind == "sandbox" || kind == "podsandbox")
     }
 
@@ -22,7 +23,10 @@ impl Spec {
         let mut runtimes = keys.iter().filter_map(|key| self.annotation(key)).chain(self.runtime.as_deref());
         self.vm.is_some()
             || runtimes.any(|runtime| ISOLATING_RUNTIMES.iter().any(|name| runtime.contains(name)))
-            || self.annotations.keys().any(|key| key.starts_with("io.katacontainers.") || key.starts_with("dev.gvisor."))
+            || self
+                .annotations
+                .keys()
+                .any(|key| key.starts_with("io.katacontainers.") || key.starts_with("dev.gvisor."))
     }
 
     pub fn pod_namespace(&self) -> Option<&str> {

@@ -56,7 +56,8 @@ impl<'a> Command<'a> {
     /// The last value of an option with any of these names, as `--name V` or `--name=V`.
     pub fn option(&self, names: &[&str]) -> Option<&'a str> {
         self.arguments.iter().enumerate().rev().find_map(|(position, argument)| {
-            let (name, value) = argument.split_once('=').map_or((&**argument, None), |(name, value)| (name, Some(value)));
+            let (name, value) =
+                argument.split_once('=').map_or((&**argument, None), |(name, value)| (name, Some(value)));
             let next = || self.arguments.get(position + 1).map_or("", String::as_str);
             names.iter().any(|wanted| is_flag(name, wanted)).then(|| value.unwrap_or_else(next))
         })
@@ -78,9 +79,13 @@ pub fn framework_in_sight(spec: &Spec) -> Option<&'static str> {
     });
     let by_variable = || {
         let prefixes = [("VLLM_", "vllm"), ("SGLANG_", "sglang"), ("RAY_", "ray")];
-        prefixes.into_iter().find(|(prefix, _)| spec.process.env.iter().any(|entry| entry.starts_with(prefix))).map(|found| found.1)
+        prefixes
+            .into_iter()
+            .find(|(prefix, _)| spec.process.env.iter().any(|entry| entry.starts_with(prefix)))
+            .map(|found| found.1)
     };
-    let as_module = || spec.process.args.iter().any(|argument| argument.contains("torch.distributed.")).then_some("torchrun");
+    let as_module =
+        || spec.process.args.iter().any(|argument| argument.contains("torch.distributed.")).then_some("torchrun");
     in_command.or_else(as_module).or_else(by_variable)
 }
 
@@ -90,7 +95,8 @@ fn words(spec: &Spec) -> impl Iterator<Item = &str> {
 
 /// vLLM takes `_` for `-`.
 fn is_flag(word: &str, flag: &str) -> bool {
-    word.len() == flag.len() && word.bytes().zip(flag.bytes()).all(|(got, wanted)| got == wanted || (got, wanted) == (b'_', b'-'))
+    word.len() == flag.len()
+        && word.bytes().zip(flag.bytes()).all(|(got, wanted)| got == wanted || (got, wanted) == (b'_', b'-'))
 }
 
 /// Drops leading programs that are known to run the rest of the line as it stands.
@@ -99,7 +105,9 @@ fn unwrap(mut args: &[String]) -> &[String] {
         let Some((program, rest)) = args.split_first() else { return args };
         let skip_while = |own: fn(&str) -> bool| &rest[rest.iter().take_while(|argument| own(argument)).count()..];
         args = match file_name(program) {
-            "tini" | "tini-static" | "dumb-init" | "catatonit" | "docker-init" | "podman-init" => skip_while(|a| a.starts_with('-')),
+            "tini" | "tini-static" | "dumb-init" | "catatonit" | "docker-init" | "podman-init" => {
+                skip_while(|a| a.starts_with('-'))
+            }
             "init" if program == "/dev/init" => skip_while(|a| a.starts_with('-')),
             "env" => skip_while(|a| a == "--" || (a.contains('=') && !a.starts_with('-'))),
             "nvidia_entrypoint.sh" => rest,
@@ -161,7 +169,8 @@ fn tool<'a>(name: &str, arguments: &'a [String]) -> Option<Command<'a>> {
 }
 
 fn is_python(name: &str) -> bool {
-    name.strip_prefix("python").is_some_and(|version| version.trim_end_matches('t').bytes().all(|c| c.is_ascii_digit() || c == b'.'))
+    name.strip_prefix("python")
+        .is_some_and(|version| version.trim_end_matches('t').bytes().all(|c| c.is_ascii_digit() || c == b'.'))
 }
 
 fn file_name(path: &str) -> &str {

@@ -49,15 +49,18 @@ impl Limits {
             };
             let text = file(memory, "memory.limit_in_bytes", "memory.max");
             tighten(&mut limits.memory, text.and_then(|text| cgroup::memory(&text).into()));
-            let quota = file(cpu, "cpu.cfs_quota_us", "cpu.max").and_then(|text| match (cpu, text.trim().parse::<i128>()) {
-                (Some(_), Ok(quota @ 1..)) => {
-                    let period = file(cpu, "cpu.cfs_period_us", "").into_known();
-                    cgroup::cpus(quota, period.and_then(|period| period.trim().parse().ok())).into()
-                }
-                _ => cgroup::cpu_max(&text).into(),
-            });
+            let quota =
+                file(cpu, "cpu.cfs_quota_us", "cpu.max").and_then(|text| match (cpu, text.trim().parse::<i128>()) {
+                    (Some(_), Ok(quota @ 1..)) => {
+                        let period = file(cpu, "cpu.cfs_period_us", "").into_known();
+                        cgroup::cpus(quota, period.and_then(|period| period.trim().parse().ok())).into()
+                    }
+                    _ => cgroup::cpu_max(&text).into(),
+                });
             tighten(&mut limits.quota, quota);
-            if memory.is_none() && let Ok(text) = files.read(&format!("{ROOT}{group}/dmem.max")) {
+            if memory.is_none()
+                && let Ok(text) = files.read(&format!("{ROOT}{group}/dmem.max"))
+            {
                 limits.add_device_memory(&text, &format!("{ROOT}{group}"));
             }
         }
@@ -80,7 +83,10 @@ impl Limits {
         let unified = |name| resources.unified.get(name).map(String::as_str);
         tighten(&mut self.memory, resources.memory.limit.and_then(cgroup::limit).map(Bytes).into());
         tighten(&mut self.memory, unified("memory.max").and_then(cgroup::memory).into());
-        tighten(&mut self.quota, resources.cpu.quota.and_then(|quota| cgroup::cpus(quota, resources.cpu.period)).into());
+        tighten(
+            &mut self.quota,
+            resources.cpu.quota.and_then(|quota| cgroup::cpus(quota, resources.cpu.period)).into(),
+        );
         tighten(&mut self.quota, unified("cpu.max").and_then(cgroup::cpu_max).into());
         tighten(&mut self.cpuset, cgroup::cpu_count(&resources.cpu.cpus).into());
         tighten(&mut self.cpuset, unified("cpuset.cpus").and_then(cgroup::cpu_count).into());
@@ -95,7 +101,9 @@ impl Limits {
             let Some(pci) = address.and_then(|address| address.parse().ok()) else { continue };
             let limit = max.map(|max| (max, folder.to_owned()));
             match self.device_memory.iter_mut().find(|known| known.pci == pci) {
-                Some(known) => known.limit = [known.limit.take(), limit].into_iter().flatten().min_by_key(|limit| limit.0),
+                Some(known) => {
+                    known.limit = [known.limit.take(), limit].into_iter().flatten().min_by_key(|limit| limit.0)
+                }
                 None => self.device_memory.push(DeviceMemory { pci, region: region.into(), limit }),
             }
         }

@@ -40,7 +40,10 @@ mod tests {
     fn the_last_mount_decides() {
         let small = r#"{"destination": "/dev/shm", "type": "tmpfs", "options": ["size=65536k"]}"#;
         assert_eq!(size_of(small), Fact::Known(Bytes::mib(64)));
-        assert_eq!(size_of(&format!(r#"{small}, {{"destination": "/dev/shm/", "options": ["size=50%"]}}"#)), Fact::Absent);
+        assert_eq!(
+            size_of(&format!(r#"{small}, {{"destination": "/dev/shm/", "options": ["size=50%"]}}"#)),
+            Fact::Absent
+        );
         let gone = r#"{"destination": "/dev/shm", "type": "bind", "source": "/no/such/folder"}"#;
         assert!(size_of(&format!("{small}, {gone}")).why_unknown().is_some());
     }

@@ -136,8 +136,6 @@ pub struct Namespace {
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct IdMapping {
-    #[serde(rename = "containerID")]
-    pub container_id: u32,
     #[serde(rename = "hostID")]
     pub host_id: u32,
     pub size: u32,
@@ -175,10 +173,27 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D)
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
+impl Process {
+    /// The value of each entry with this name.
+    pub fn values<'a>(&'a self, name: &str) -> impl DoubleEndedIterator<Item = &'a str> {
+        self.env.iter().filter_map(move |entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
 impl Spec {
     /// A variable's value. Of several entries the last counts, as it does for the runtime.
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.process.env.iter().rev().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+        self.process.values(name).next_back()
+    }
+
+    /// Whether the runtime, inside the container's user namespace if it has one, has root's rights
+    /// over a file with this owner.
+    pub fn commands(&self, uid: u32, gid: u32) -> bool {
+        let is_mapped = |mappings: &[IdMapping], id: u32| {
+            mappings.iter().any(|mapping| id.checked_sub(mapping.host_id).is_some_and(|offset| offset < mapping.size))
+        };
+        self.namespace("user").is_none()
+            || (is_mapped(&self.linux.uid_mappings, uid) && is_mapped(&self.linux.gid_mappings, gid))
     }
 
     /// Where the container's root filesystem is on the host, if the way in can see it.

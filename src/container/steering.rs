@@ -62,7 +62,9 @@ fn settings<'a>(spec: &'a Spec, variable: &str, annotation: &str) -> Vec<(String
     let own = spec.container_name().map(|name| format!("{annotation}.{name}"));
     for key in own.as_deref().into_iter().chain([annotation]) {
         let places = [Some(&spec.annotations), spec.pod.as_ref().map(|pod| &pod.annotations)];
-        found.extend(places.into_iter().filter_map(|place| place?.get(key)).map(|value| (text::excerpt(key), value.as_str())));
+        found.extend(
+            places.into_iter().filter_map(|place| place?.get(key)).map(|value| (text::excerpt(key), value.as_str())),
+        );
     }
     found
 }
@@ -85,7 +87,8 @@ mod tests {
 
     fn in_pod(env: &[&str], annotations: &[(&str, &str)]) -> Steering {
         let annotations = annotations.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        let mut spec = Spec { pod: Some(Pod { container: "web".into(), annotations, ..Pod::default() }), ..Spec::default() };
+        let mut spec =
+            Spec { pod: Some(Pod { container: "web".into(), annotations, ..Pod::default() }), ..Spec::default() };
         spec.process.env = env.iter().map(|entry| entry.to_string()).collect();
         Steering::of(&spec)
     }

@@ -1,17 +1,33 @@
 //! The ways in: each takes a container from an engine and applies its plan.
 
+mod delivery;
+mod edit;
+pub mod guard;
 pub mod nri;
 pub mod payload;
 pub mod pid_namespace;
+mod place;
+pub mod precreate;
+mod preload_file;
 pub mod prestart;
+mod reach;
 pub mod records;
+pub mod runtime;
 pub mod settings;
+mod stage;
+mod store;
+mod sweep;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+pub use delivery::{Delivery, prepare};
+pub use reach::Surroundings;
 
 use crate::container::Spec;
-use crate::context::Context;
-use crate::plan::Outcome;
+use crate::plan::PLAN_FILE;
+
+/// On a container that got variables but no mount, says why. It then also marks it as handled.
+const UNDELIVERED: &str = "gpuhook/undelivered";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Way {
@@ -19,6 +35,17 @@ pub enum Way {
     Precreate,
     Runtime,
     Nri,
+}
+
+impl Way {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Prestart => "prestart",
+            Self::Precreate => "precreate",
+            Self::Runtime => "runtime",
+            Self::Nri => "nri",
+        }
+    }
 }
 
 /// What a way in applies. Every source exists and was checked.
@@ -33,6 +60,12 @@ pub struct Edits {
     pub annotations: Vec<(String, String)>,
 }
 
+impl Edits {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 /// A read-only bind mount of a file or a folder.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bind {
@@ -44,26 +77,16 @@ impl Bind {
     pub const OPTIONS: [&str; 5] = ["bind", "ro", "nosuid", "nodev", "rprivate"];
 }
 
-/// A plan that is ready to apply. The way in ends it with `done` or `failed`.
-pub struct Delivery {
-    /// Empty in audit mode, and when no rule has anything to say.
-    pub edits: Edits,
+/// Whether an earlier pass, by any way in, has edited this spec.
+pub fn is_handled(spec: &Spec) -> bool {
+    let is_plan = |destination: &str| {
+        let folder = destination.strip_suffix(PLAN_FILE).and_then(|folder| folder.strip_suffix('/'));
+        folder.is_some_and(|folder| payload::MOUNT_POINTS.contains(&folder))
+    };
+    spec.mounts.iter().any(|mount| is_plan(&mount.destination)) || spec.annotations.contains_key(UNDELIVERED)
 }
 
-impl Delivery {
-    pub fn outcomes(&self) -> impl Iterator<Item = (&str, Outcome)> {
-        std::iter::empty()
-    }
-
-    /// Records the plan as applied, and logs one line.
-    pub fn done(self, _context: &Context) {}
-
-    /// Records that the edits could not be applied, and why.
-    pub fn failed(self, _context: &Context, _cause: &anyhow::Error) {}
-}
-
-/// Gathers the facts, plans, and writes what the mounts need. `None` means that the container is
-/// none of gpuhook's business: no accelerator, a sandbox, or handled already.
-pub fn prepare(_context: &Context, _spec: &Spec, _way: Way, _id: &str) -> anyhow::Result<Option<Delivery>> {
-    Ok(None)
+/// Whether a path in a container lies in the payload's folder.
+fn is_in_payload(path: &str) -> bool {
+    payload::MOUNT_POINTS.iter().any(|folder| Path::new(path).starts_with(folder))
 }

@@ -1,8 +1,156 @@
-//! What was decided for each container.
+//! What was decided for each container: one file, with a header line and then the plan's line.
 
-use crate::state::StateDir;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bind, store};
+use crate::container::Spec;
+use crate::container::splice::to_json;
+use crate::plan::{Facts, Variable};
+use crate::state::{self, StateDir};
+use crate::text;
+
+pub const FOLDER: &str = "records";
+const LONGEST_NAME: usize = 1024;
+
+/// Which container. Ids that people choose are unique only within a `scope`: the runtime's `--root`.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    pub id: &'a str,
+    pub scope: &'a str,
+}
+
+impl<'a> Name<'a> {
+    pub fn of(id: &'a str) -> Self {
+        Self { id, scope: "" }
+    }
+
+    fn file_name(self) -> String {
+        if is_engine_id(self.id) {
+            self.id.into()
+        } else {
+            state::digest(format!("{}\0{}", self.id, self.scope).as_bytes())
+        }
+    }
+}
+
+/// Whether it is one of the random 64-digit ids that engines make.
+pub fn is_engine_id(id: &str) -> bool {
+    id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Header {
+    #[serde(skip)]
+    file_name: String,
+    pub id: String,
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub name: Option<String>,
+    /// Why nothing was applied.
+    pub failure: Option<String>,
+    /// What the wrapper gives to `exec`.
+    pub variables: Vec<Variable>,
+    /// The mount sources in the store, by name.
+    pub files: Vec<String>,
+    /// Paths of which one exists for as long as the container does.
+    pub signs_of_life: Vec<PathBuf>,
+}
+
+impl Header {
+    pub fn new(name: Name, spec: &Spec) -> Self {
+        let bounded = |text: &str| text::shorten(text, LONGEST_NAME).into_owned();
+        let made_by_engine = ["/run/.containerenv", "/dev/termination-log"].map(|place| spec.mount_at(place));
+        let signs = made_by_engine.into_iter().flatten().map(|mount| PathBuf::from(&mount.source));
+        let signs = signs.chain(spec.bundle.as_ref().map(|bundle| bundle.join("config.json")));
+        Self {
+            file_name: name.file_name(),
+            id: bounded(name.id),
+            namespace: spec.pod_namespace().map(bounded),
+            pod: spec.pod_name().map(bounded),
+            name: spec.container_name().map(bounded),
+            signs_of_life: signs.filter(|path| path.to_str().is_some_and(|path| path.len() < 4096)).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn set_delivered(&mut self, variables: &[Variable], binds: &[Bind]) {
+        self.variables = variables.to_vec();
+        let stored =
+            binds.iter().filter(|bind| bind.source.parent().is_some_and(|folder| folder.ends_with(store::FOLDER)));
+        self.files = stored.filter_map(|bind| Some(bind.source.file_name()?.to_str()?.to_owned())).collect();
+    }
+
+    pub fn set_cgroup(&mut self, facts: &Facts) {
+        let group = facts.limits.folder.strip_prefix("sys/fs/cgroup").filter(|group| (2..4096).contains(&group.len()));
+        let hierarchies =
+            group.into_iter().flat_map(|group| ["", "/pids"].map(|v1| format!("/sys/fs/cgroup{v1}{group}")));
+        self.signs_of_life.extend(hierarchies.map(PathBuf::from));
+    }
+}
+
+pub struct Record {
+    pub header: Header,
+    /// `explain`'s JSON. Absent if gpuhook failed before it had a plan.
+    pub plan: Option<String>,
+}
+
+/// Returns whether the record is new. One that says the same already is only made recent.
+pub fn write(state: &StateDir, header: &Header, plan: Option<&str>) -> io::Result<bool> {
+    let path = state.join(FOLDER).join(&header.file_name);
+    let content = format!("{}\n{}\n", to_json(header), plan.unwrap_or_default());
+    let old = File::open(&path);
+    if let Ok(file) = &old
+        && io::read_to_string(file).is_ok_and(|old| old == content)
+    {
+        return file.set_modified(SystemTime::now()).map(|()| false);
+    }
+    // A plan quotes the container's variables, which are not every user's business.
+    state::write_atomic(&path, content.as_bytes(), 0o600).map(|()| old.is_err())
+}
+
+/// For an id that now means a container which gpuhook leaves alone.
+pub fn forget(state: &StateDir, name: Name) {
+    let _ = fs::remove_file(state.join(FOLDER).join(name.file_name()));
+}
 
 /// Whether gpuhook has seen the container with this full id, even if it changed nothing.
-pub fn exists(_state: &StateDir, _id: &str) -> bool {
-    false
+pub fn exists(state: &StateDir, id: &str) -> bool {
+    let among_all = || {
+        list(state).is_ok_and(|all| all.iter().any(|(_, path)| read_header(path).is_some_and(|header| header.id == id)))
+    };
+    if is_engine_id(id) { state.join(FOLDER).join(id).exists() } else { among_all() }
+}
+
+pub fn header(state: &StateDir, name: Name) -> Option<Header> {
+    read_header(&state.join(FOLDER).join(name.file_name()))
+}
+
+pub fn read_header(path: &Path) -> Option<Header> {
+    serde_json::from_str(&BufReader::new(File::open(path).ok()?).lines().next()?.ok()?).ok()
+}
+
+pub fn read(path: &Path) -> io::Result<Record> {
+    let content = fs::read_to_string(path)?;
+    let (header, plan) = content.split_once('\n').unwrap_or((&content, ""));
+    Ok(Record {
+        header: serde_json::from_str(header)?,
+        plan: Some(plan.trim().to_owned()).filter(|plan| !plan.is_empty()),
+    })
+}
+
+/// Each record's time and path, newest first.
+pub fn list(state: &StateDir) -> io::Result<Vec<(SystemTime, PathBuf)>> {
+    let entries = fs::read_dir(state.join(FOLDER))?
+        .flatten()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut records: Vec<_> =
+        entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
+    records.sort_unstable_by(|a, b| b.cmp(a));
+    Ok(records)
 }

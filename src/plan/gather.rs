@@ -28,7 +28,9 @@ impl Facts<'_> {
     /// Fills in what the host and the image tell, or says why the container is left alone.
     pub fn gather(&mut self, grants: &Grants, host: &Host, rootfs: Option<&Rootfs>) {
         let spec = self.spec;
-        if let Some(namespace) = spec.pod_namespace().filter(|name| self.config.skip_namespaces.iter().any(|skipped| skipped == name)) {
+        if let Some(namespace) =
+            spec.pod_namespace().filter(|name| self.config.skip_namespaces.iter().any(|skipped| skipped == name))
+        {
             self.left_alone = Some(format!("the namespace {} is in skip_namespaces", text::excerpt(namespace)));
             return;
         }
@@ -69,7 +71,8 @@ impl Facts<'_> {
         if self.is_on(&gpu_code::RULE) {
             for vendor in [Vendor::Nvidia, Vendor::Amd] {
                 if self.devices.of(vendor).next().is_some() {
-                    self.image_code.extend(image::glance(vendor, |name| spec.variable(name), rootfs).map(|code| (vendor, code)));
+                    self.image_code
+                        .extend(image::glance(vendor, |name| spec.variable(name), rootfs).map(|code| (vendor, code)));
                 }
             }
         }
@@ -97,4 +100,3 @@ impl Facts<'_> {
 pub fn has_no_accelerator(facts: &Facts) -> bool {
     facts.left_alone.as_deref() == Some(NO_ACCELERATOR)
 }
-

@@ -50,7 +50,9 @@ impl<K: Serialize, V: Serialize> Serialize for Pairs<(K, V)> {
 impl Plan {
     /// One line.
     pub fn to_json(&self, facts: &Facts, reach: &Reach) -> String {
-        let visibility = visible::VARIABLES.into_iter().filter_map(|name| Some((name, text::shorten(facts.spec.variable(name)?, 8192))));
+        let visibility = visible::VARIABLES
+            .into_iter()
+            .filter_map(|name| Some((name, text::shorten(facts.spec.variable(name)?, 8192))));
         let options = &crate::deliver::Bind::OPTIONS;
         crate::container::splice::to_json(&Report {
             schema: 1,
@@ -68,7 +70,11 @@ impl Plan {
             decisions: &self.decisions,
             env: Pairs(self.env.iter().map(|(name, value)| (name, value)).collect()),
             args: &self.args,
-            mounts: self.mounts.iter().map(|mount| MountReport { destination: &mount.destination, kind: "bind", options }).collect(),
+            mounts: self
+                .mounts
+                .iter()
+                .map(|mount| MountReport { destination: &mount.destination, kind: "bind", options })
+                .collect(),
             notes: &self.notes,
         })
     }

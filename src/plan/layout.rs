@@ -62,7 +62,9 @@ impl Plan {
             self.variables.push(Variable::new("LD_PRELOAD", inside(NVML_LIBRARY)));
         }
         // A site rule may set the plugin's variable too.
-        if self.parts.contains(&Part::PythonPlugin) || self.variables.iter().any(|variable| variable.name == custom_all_reduce::VARIABLE) {
+        if self.parts.contains(&Part::PythonPlugin)
+            || self.variables.iter().any(|variable| variable.name == custom_all_reduce::VARIABLE)
+        {
             self.mount(Source::Payload(PYTHON), inside(PYTHON));
             self.variables.push(Variable::new("PYTHONPATH", inside(PYTHON)));
         }
@@ -90,8 +92,13 @@ impl Plan {
                 match figure {
                     Figure::Fixed(_) => {}
                     // A container has the real host's sysfs and procfs, but only its own cgroup.
-                    Figure::Number(path) | Figure::MemAvailable(path) if facts.host != HostKind::Folder => path.insert(0, '/'),
-                    Figure::Dmem { path, .. } if facts.host == HostKind::Real && path.rsplit_once('/').is_some_and(|(group, _)| group == facts.limits.folder) => {
+                    Figure::Number(path) | Figure::MemAvailable(path) if facts.host != HostKind::Folder => {
+                        path.insert(0, '/')
+                    }
+                    Figure::Dmem { path, .. }
+                        if facts.host == HostKind::Real
+                            && path.rsplit_once('/').is_some_and(|(group, _)| group == facts.limits.folder) =>
+                    {
                         let is_at_top = facts.spec.namespace("cgroup").is_some();
                         *path = if is_at_top { "/sys/fs/cgroup/dmem.current".into() } else { format!("/{path}") };
                     }

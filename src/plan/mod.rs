@@ -61,6 +61,8 @@ pub struct Plan {
     pub corrections: Vec<Correction>,
     /// What the plan rests on, and what the way in cannot deliver.
     pub notes: Vec<String>,
+    /// What could not be read of the host, and may have kept a rule from applying.
+    pub doubt: Option<String>,
     parts: Vec<Part>,
 }
 
@@ -68,7 +70,8 @@ impl Plan {
     pub fn new(facts: &Facts, reach: &Reach) -> Self {
         let mut plan = Self::default();
         let built_in = rules::BUILT_IN.iter().map(|rule| verdict(facts, rule.name, || (rule.decide)(facts)));
-        let site = facts.config.rules.iter().map(|rule| verdict(facts, &rule.name, || rules::site::decide(rule, facts)));
+        let site =
+            facts.config.rules.iter().map(|rule| verdict(facts, &rule.name, || rules::site::decide(rule, facts)));
         let mut verdicts: Vec<(&str, Verdict)> = built_in.chain(site).collect();
         if facts.left_alone.is_none() {
             warn_of_unknown_names(facts, &mut verdicts);
@@ -81,14 +84,25 @@ impl Plan {
         // Outputs that the container brought along would mislead whoever reads them.
         let has_stale_outputs = || OUTPUTS.iter().any(|name| facts.spec.variable(name).is_some());
         let is_wanted = facts.left_alone.is_none() && facts.steering.disabled_by("all").is_none();
-        if is_wanted && (plan.decisions.iter().any(|decision| decision.outcome != Outcome::Skipped) || has_stale_outputs()) {
+        if is_wanted
+            && (plan.decisions.iter().any(|decision| decision.outcome != Outcome::Skipped) || has_stale_outputs())
+        {
             plan.lay_out(facts, reach);
             plan.env = variable::resolve(&plan.variables, |name| facts.spec.variable(name));
         }
-        let rests_on = |source| format!("the devices rest on a request ({source}), which the vendor's toolkit may never fulfil");
+        let rests_on =
+            |source| format!("the devices rest on a request ({source}), which the vendor's toolkit may never fulfil");
         plan.notes.extend(facts.devices.requests.iter().map(rests_on));
+        plan.doubt = facts
+            .devices
+            .unknown
+            .first()
+            .map(|(vendor, why)| format!("not all is known of the {} devices: {why}", vendor.name()));
+        plan.notes.extend(plan.doubt.clone());
         if facts.devices.order_unknown {
-            plan.notes.push("CUDA's order of these GPUs is not known; CUDA_DEVICE_ORDER=PCI_BUS_ID gives the order shown".into());
+            plan.notes.push(
+                "CUDA's order of these GPUs is not known; CUDA_DEVICE_ORDER=PCI_BUS_ID gives the order shown".into(),
+            );
         }
         plan
     }
@@ -101,18 +115,25 @@ impl Plan {
 
     /// Each warning, behind its rule's name.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.decisions.iter().flat_map(|decision| decision.warnings.iter().map(|warning| format!("{}: {}", decision.rule, text::escape(warning))))
+        self.decisions.iter().flat_map(|decision| {
+            decision.warnings.iter().map(|warning| format!("{}: {}", decision.rule, text::escape(warning)))
+        })
     }
 
     /// Drops the variables that the container, or an earlier rule, has set already.
     fn keep_own_settings(&self, facts: &Facts, mut verdict: Verdict) -> Verdict {
         for (name, value) in std::mem::take(&mut verdict.env) {
             let wanted = Variable { name, value };
-            let planned = self.variables.iter().find(|planned| planned.name == wanted.name).map(|planned| planned.value.as_str());
+            let planned =
+                self.variables.iter().find(|planned| planned.name == wanted.name).map(|planned| planned.value.as_str());
             let own = facts.spec.variable(&wanted.name);
             verdict = match (own, planned) {
-                (Some(value), _) if wanted.over(own).is_none() => verdict.and(format!("the container's own {}={} stands", wanted.name, text::excerpt(value))),
-                (_, Some(value)) if wanted.over(planned).is_none() => verdict.and(format!("an earlier rule's {}={} stands", wanted.name, text::excerpt(value))),
+                (Some(value), _) if wanted.over(own).is_none() => {
+                    verdict.and(format!("the container's own {}={} stands", wanted.name, text::excerpt(value)))
+                }
+                (_, Some(value)) if wanted.over(planned).is_none() => {
+                    verdict.and(format!("an earlier rule's {}={} stands", wanted.name, text::excerpt(value)))
+                }
                 _ => verdict.set(&wanted.name, wanted.value),
             };
         }
@@ -127,7 +148,13 @@ impl Plan {
         };
         let Verdict { mut reason, env, args, parts, corrections, warnings } = verdict;
         if outcome == Outcome::Warning {
-            reason = [reason].iter().chain(&warnings).filter(|clause| !clause.is_empty()).cloned().collect::<Vec<_>>().join("; ");
+            reason = [reason]
+                .iter()
+                .chain(&warnings)
+                .filter(|clause| !clause.is_empty())
+                .cloned()
+                .collect::<Vec<_>>()
+                .join("; ");
         }
         self.variables.extend(env.into_iter().map(|(name, value)| Variable { name, value }));
         self.args.extend(args);
@@ -146,11 +173,15 @@ fn warn_of_unknown_names(facts: &Facts, verdicts: &mut [(&str, Verdict)]) {
     if facts.steering.disabled_by("all").is_some() {
         return;
     }
-    let unknown = facts.steering.disabled.iter().filter(|(name, _)| !facts.config.rule_names().any(|rule| rule == name));
+    let unknown =
+        facts.steering.disabled.iter().filter(|(name, _)| !facts.config.rule_names().any(|rule| rule == name));
     for (name, source) in unknown.take(8) {
         let nearest = text::nearest(name, facts.config.rule_names());
         if let Some((rule, verdict)) = verdicts.iter_mut().find(|(rule, _)| Some(*rule) == nearest) {
-            verdict.warnings.push(format!("{source} names \"{}\", which is no rule; did you mean \"{rule}\"?", text::excerpt(name)));
+            verdict.warnings.push(format!(
+                "{source} names \"{}\", which is no rule; did you mean \"{rule}\"?",
+                text::excerpt(name)
+            ));
         }
     }
 }
@@ -162,8 +193,22 @@ fn within_reach(mut verdict: Verdict, reach: &Reach) -> Verdict {
         verdict.args.clear();
         verdict = verdict.and(clause);
     }
+    for &list in &reach.fixed_lists {
+        let before = verdict.clone();
+        verdict.env.retain(|(name, _)| name != list);
+        verdict.parts.retain(|part| part.list() != list);
+        verdict.corrections.retain(|_| list != "LD_PRELOAD");
+        if verdict != before {
+            let why = format!("{list} is set twice, as by the image and the pod, so NRI cannot add to it");
+            verdict = verdict.warn(format!("{why}; set it in one place, or use the way in runtime"));
+        }
+    }
     match reach.files() {
-        Err(why) if !verdict.parts.is_empty() || (verdict.edits() && !reach.sets_variables) => {
+        Err(why)
+            if !verdict.parts.is_empty()
+                || !verdict.corrections.is_empty()
+                || (verdict.edits() && !reach.sets_variables) =>
+        {
             let lost = if reach.sets_variables { "its library or plugin" } else { "its settings" };
             if !reach.sets_variables {
                 verdict.env.clear();

@@ -55,7 +55,9 @@ impl Peers {
                 // Where it is not known which GPUs are meant, one pair without access settles nothing.
                 ((gpus.len() == visible || pairs_lacking == pairs).then_some(false), Some(gap))
             }
-            (None, Some((from, to, why))) => (None, Some(format!("peer access from {} to {} is not confirmed: {why}", name(from), name(to)))),
+            (None, Some((from, to, why))) => {
+                (None, Some(format!("peer access from {} to {} is not confirmed: {why}", name(from), name(to))))
+            }
             (None, None) => (Some(true), None),
         };
         if gpus.len() > visible {
@@ -79,6 +81,10 @@ impl Peers {
     /// Whether each whole run of `size` consecutive GPUs is a full mesh.
     pub fn groups_are_meshes(&self, size: usize) -> bool {
         let mut starts = (0..self.access.len() / size).map(|group| group * size);
-        starts.all(|start| self.access[start..][..size].iter().all(|row| row[start..][..size].iter().all(|&access| access == Some(true))))
+        starts.all(|start| {
+            self.access[start..][..size]
+                .iter()
+                .all(|row| row[start..][..size].iter().all(|&access| access == Some(true)))
+        })
     }
 }

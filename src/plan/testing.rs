@@ -16,11 +16,16 @@ fn device(index: u32, arch: Arch, details: Details) -> Device {
 
 pub fn nvidia(index: u32, sm: u32) -> Device {
     let details = Details::Nvidia(NvidiaDetails { index, minor: Some(index), ..Default::default() });
-    Device { uuid: Some(format!("GPU-{index}abc")), model: Some(format!("NVIDIA Example {sm}")), ..device(index, Arch::Sm(sm), details) }
+    Device {
+        uuid: Some(format!("GPU-{index}abc")),
+        model: Some(format!("NVIDIA Example {sm}")),
+        ..device(index, Arch::Sm(sm), details)
+    }
 }
 
 pub fn amd(index: u32, gfx: &str) -> Device {
-    let details = Details::Amd(AmdDetails { kfd_node: Some(index + 1), render_minor: Some(128 + index), ..Default::default() });
+    let details =
+        Details::Amd(AmdDetails { kfd_node: Some(index + 1), render_minor: Some(128 + index), ..Default::default() });
     Device { uuid: Some(format!("GPU-{:016x}", 0xa0 + index)), ..device(index, Arch::Gfx(gfx.into()), details) }
 }
 
@@ -39,7 +44,12 @@ pub struct Case {
 impl Case {
     pub fn new(devices: impl IntoIterator<Item = Device>) -> Self {
         let spec = Spec { all_devices: true, ..Spec::default() };
-        Self { spec, config: Config::default(), devices: devices.into_iter().collect(), link: Box::new(|_, _| Fact::Absent) }
+        Self {
+            spec,
+            config: Config::default(),
+            devices: devices.into_iter().collect(),
+            link: Box::new(|_, _| Fact::Absent),
+        }
     }
 
     /// Words are split at spaces; `~` stands for a space inside one.
@@ -71,9 +81,15 @@ impl Case {
     pub fn facts(&self) -> Facts<'_> {
         let mut facts = Facts::new(&self.spec, &self.config);
         let inventory = Inventory { devices: self.devices.clone(), ..Inventory::default() };
-        facts.devices.add(&self.spec, &Grants::of(&self.spec), self.devices[0].vendor().unwrap(), Fact::Known(inventory));
+        facts.devices.add(
+            &self.spec,
+            &Grants::of(&self.spec),
+            self.devices[0].vendor().unwrap(),
+            Fact::Known(inventory),
+        );
         let gpus: Vec<Device> = facts.devices.possible().cloned().collect();
-        let links: Vec<Vec<_>> = (0..gpus.len()).map(|from| (0..gpus.len()).map(|to| (self.link)(from, to)).collect()).collect();
+        let links: Vec<Vec<_>> =
+            (0..gpus.len()).map(|from| (0..gpus.len()).map(|to| (self.link)(from, to)).collect()).collect();
         facts.peers = Peers::new(&facts.devices, &gpus, &links);
         facts
     }

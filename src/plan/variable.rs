@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub const APPLIED: &str = "GPUHOOK_APPLIED";
 pub const PLAN: &str = "GPUHOOK_PLAN";
 pub const OUTPUTS: [&str; 2] = [APPLIED, PLAN];
-const LISTS: [&str; 2] = ["LD_PRELOAD", "PYTHONPATH"];
+pub const LISTS: [&str; 2] = ["LD_PRELOAD", "PYTHONPATH"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -29,7 +29,10 @@ fn decide(facts: &Facts) -> Verdict {
     let shown = (quota * 100.0).round() / 100.0;
     let situation = match [facts.cpus.known(), facts.limits.cpuset.known()].into_iter().flatten().min() {
         Some(&cpus) if quota >= f64::from(cpus) => {
-            return Verdict::because(format!("the CPU quota of {shown} covers the {} in sight", text::count(cpus as usize, "CPU")));
+            return Verdict::because(format!(
+                "the CPU quota of {shown} covers the {} in sight",
+                text::count(cpus as usize, "CPU")
+            ));
         }
         Some(cpus) => format!("the CPU quota is {shown}, of {cpus} in sight"),
         // One thread is right for this quota on a host of any size.
@@ -41,7 +44,9 @@ fn decide(facts: &Facts) -> Verdict {
     }
     match (facts.command.launcher, facts.spec.variable(THREADS)) {
         (Launcher::Python, _) => Verdict::because(situation).set(THREADS, threads).set("MAX_JOBS", threads),
-        (_, Some(own)) => Verdict::because(situation).and(format!("the container's own {THREADS}={} stands", text::excerpt(own))),
+        (_, Some(own)) => {
+            Verdict::because(situation).and(format!("the container's own {THREADS}={} stands", text::excerpt(own)))
+        }
         (_, None) => Verdict::warning(format!(
             "{situation}, so thread pools will be too large and throttled; \
              set {THREADS}={threads}, unless the command starts vLLM, SGLang, Ray or torchrun"
@@ -78,7 +83,11 @@ mod tests {
 
     #[test]
     fn frameworks_are_left_to_size_their_own_pools() {
-        for case in [running("python -m sglang.launch_server"), running("sh -c torchrun~x.py"), running("python x.py").env("RAY_ADDRESS=a")] {
+        for case in [
+            running("python -m sglang.launch_server"),
+            running("sh -c torchrun~x.py"),
+            running("python x.py").env("RAY_ADDRESS=a"),
+        ] {
             let verdict = verdict(case, 4.0, None);
             assert!(!verdict.edits() && verdict.warnings.is_empty(), "{verdict:?}");
         }

@@ -69,7 +69,9 @@ fn turn_off(facts: &Facts, verdict: Verdict) -> Verdict {
     }
     for list in ["VLLM_PLUGINS", "SGLANG_PLUGINS"] {
         if spec.variable(list).is_some_and(|names| !names.split(',').any(|name| name.trim() == "gpuhook")) {
-            verdict = verdict.warn(format!("{list} is an allow-list that leaves out gpuhook's plugin; add gpuhook to it, or pass {FLAG}"));
+            verdict = verdict.warn(format!(
+                "{list} is an allow-list that leaves out gpuhook's plugin; add gpuhook to it, or pass {FLAG}"
+            ));
         }
     }
     verdict
@@ -87,9 +89,15 @@ fn is_server(command: &Command) -> bool {
 /// The tensor-parallel size, if its groups are sure to be runs of consecutive GPUs.
 fn group_size(facts: &Facts) -> Option<usize> {
     let command = &facts.command;
-    let placed_otherwise = command.option(&PLACEMENT_OPTIONS).is_some() || command.option(&["--distributed-executor-backend"]) == Some("ray");
+    let placed_otherwise = command.option(&PLACEMENT_OPTIONS).is_some()
+        || command.option(&["--distributed-executor-backend"]) == Some("ray");
     let is_plain = is_server(command) && !placed_otherwise && !facts.devices.order_unknown;
-    command.option(&SIZE_OPTIONS).filter(|_| is_plain)?.parse().ok().filter(|size| (1..=facts.devices.gpus()).contains(size))
+    command
+        .option(&SIZE_OPTIONS)
+        .filter(|_| is_plain)?
+        .parse()
+        .ok()
+        .filter(|size| (1..=facts.devices.gpus()).contains(size))
 }
 
 #[cfg(test)]
@@ -110,7 +118,11 @@ mod tests {
     #[test]
     fn one_missing_direction_breaks_the_mesh() {
         let verdict = bridged_pairs().linked(|from, to| (from, to) != (3, 1)).verdict(&RULE);
-        assert!(verdict.edits() && verdict.reason.contains("GPU 3") && verdict.reason.contains("GPU 1"), "{}", verdict.reason);
+        assert!(
+            verdict.edits() && verdict.reason.contains("GPU 3") && verdict.reason.contains("GPU 1"),
+            "{}",
+            verdict.reason
+        );
     }
 
     #[test]
@@ -142,8 +154,11 @@ mod tests {
             let verdict = bridged_pairs().command(command).verdict(&RULE);
             assert_eq!((!verdict.args.is_empty(), !verdict.parts.is_empty()), (flag, plugin), "{command}");
         }
-        assert!(!bridged_pairs().command("vllm serve").env("GPUHOOK_DISABLE_CUSTOM_ALL_REDUCE=0").verdict(&RULE).edits());
-        let rocm = Case::new([amd(0, "gfx1100"), amd(1, "gfx1100")]).command("sglang serve --enable-deterministic-inference");
+        assert!(
+            !bridged_pairs().command("vllm serve").env("GPUHOOK_DISABLE_CUSTOM_ALL_REDUCE=0").verdict(&RULE).edits()
+        );
+        let rocm =
+            Case::new([amd(0, "gfx1100"), amd(1, "gfx1100")]).command("sglang serve --enable-deterministic-inference");
         assert!(!rocm.verdict(&RULE).edits());
     }
 

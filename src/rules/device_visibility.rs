@@ -17,7 +17,11 @@ pub const RULE: Rule = Rule {
 fn decide(facts: &Facts) -> Verdict {
     let devices = &facts.devices;
     if devices.complaints.is_empty() {
-        return Verdict::because(format!("{} of {} visible", devices.visible.len(), text::count(devices.granted, "granted device")));
+        return Verdict::because(format!(
+            "{} of {} visible",
+            devices.visible.len(),
+            text::count(devices.granted, "granted device")
+        ));
     }
     Verdict { warnings: devices.complaints.clone(), ..Verdict::default() }
 }

@@ -16,12 +16,14 @@ pub const RULE: Rule = Rule {
 const BLACKWELL: u32 = 100;
 
 fn decide(facts: &Facts) -> Verdict {
-    let capabilities = || facts.devices.of(Vendor::Nvidia).map(|gpu| if let Some(Arch::Sm(sm)) = gpu.arch { Some(sm) } else { None });
+    let capabilities =
+        || facts.devices.of(Vendor::Nvidia).map(|gpu| if let Some(Arch::Sm(sm)) = gpu.arch { Some(sm) } else { None });
     match capabilities().flatten().max() {
         Some(sm @ BLACKWELL..) => {
             let sure = facts.devices.alternatives.is_empty();
             let subject = if sure { "a visible GPU" } else { "a GPU that CUDA_VISIBLE_DEVICES could mean" };
-            Verdict::because(format!("{subject} is sm_{sm}, where FlashInfer's default norm fails")).set("FLASHINFER_USE_CUDA_NORM", 1)
+            Verdict::because(format!("{subject} is sm_{sm}, where FlashInfer's default norm fails"))
+                .set("FLASHINFER_USE_CUDA_NORM", 1)
         }
         _ if capabilities().any(|sm| sm.is_none()) => {
             Verdict::cannot_tell("the compute capability", facts.devices.why_unknown(Vendor::Nvidia))

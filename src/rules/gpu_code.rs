@@ -44,16 +44,24 @@ fn judge(facts: &Facts, vendor: Vendor, code: &ImageCode, mut verdict: Verdict) 
             verdict = verdict.and(format!("the container's own {name}={} stands", text::excerpt(value)));
             continue;
         }
-        let lacks = || format!("the image has no code for {arch} ({source} has {})", text::shorten(&code.targets.join(", "), 200));
+        let lacks = || {
+            format!("the image has no code for {arch} ({source} has {})", text::shorten(&code.targets.join(", "), 200))
+        };
         verdict = match image::fit(arch, &code.targets) {
             Fit::Native => verdict.and(format!("{source} has code for {arch}")),
-            Fit::Jit(ptx) => verdict.and(format!("{source} has {ptx}, which the driver compiles for {arch} at first use")),
-            Fit::Override { version, substitute, safe: true } if suits_all(&gpus, code, &substitute) => {
-                verdict.and(format!("{source} has no {arch}, but its {substitute} code runs there")).set(OVERRIDE, version)
+            Fit::Jit(ptx) => {
+                verdict.and(format!("{source} has {ptx}, which the driver compiles for {arch} at first use"))
             }
+            Fit::Override { version, substitute, safe: true } if suits_all(&gpus, code, &substitute) => verdict
+                .and(format!("{source} has no {arch}, but its {substitute} code runs there"))
+                .set(OVERRIDE, version),
             Fit::Override { version, substitute, safe } => {
-                let caveat = if safe { "would apply to the other GPUs too" } else { "is known to crash some workloads" };
-                verdict.warn(format!("{}; {OVERRIDE}={version} runs its {substitute} code, but {caveat}; {FULL_ANSWER}", lacks()))
+                let caveat =
+                    if safe { "would apply to the other GPUs too" } else { "is known to crash some workloads" };
+                verdict.warn(format!(
+                    "{}; {OVERRIDE}={version} runs its {substitute} code, but {caveat}; {FULL_ANSWER}",
+                    lacks()
+                ))
             }
             Fit::None => verdict.warn(format!("{}; use an image built for {arch}; {FULL_ANSWER}", lacks())),
         };
@@ -75,7 +83,8 @@ mod tests {
     /// The value that is set, if any, and whether there is a warning.
     fn outcome(case: Case, targets: &[&str]) -> (Option<String>, bool) {
         let mut facts = case.facts();
-        let code = ImageCode { targets: targets.iter().map(|target| target.to_string()).collect(), ..ImageCode::default() };
+        let code =
+            ImageCode { targets: targets.iter().map(|target| target.to_string()).collect(), ..ImageCode::default() };
         facts.image_code.push((facts.devices.visible[0].vendor().unwrap(), code));
         let mut verdict = decide(&facts);
         (verdict.env.pop().map(|(_, value)| value), !verdict.warnings.is_empty())

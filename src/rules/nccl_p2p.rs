@@ -17,7 +17,9 @@ pub const VARIABLE: &str = "NCCL_P2P_DISABLE";
 fn decide(facts: &Facts) -> Verdict {
     match facts.peers.mesh() {
         _ if facts.devices.gpus() < 2 => facts.too_few_gpus(),
-        _ if facts.peers.behind_iommu => Verdict::because("peer access runs over PCIe behind a translating IOMMU").set(VARIABLE, 1),
+        _ if facts.peers.behind_iommu => {
+            Verdict::because("peer access runs over PCIe behind a translating IOMMU").set(VARIABLE, 1)
+        }
         None => Verdict::cannot_tell("how the GPUs are linked", facts.peers.gap().as_deref()),
         Some(_) => Verdict::because("no peer access runs over PCIe behind a translating IOMMU"),
     }
@@ -34,7 +36,7 @@ mod tests {
     fn needs_both_pcie_and_translation() {
         let sets = |link, iommu| {
             let gpus = (0..2).map(|index| Device { iommu: Fact::Known(iommu), ..nvidia(index, 89) });
-            Case::new(gpus).links(|_, _| Fact::from(link)).verdict(&RULE).edits()
+            Case::new(gpus).links(move |_, _| Fact::from(link)).verdict(&RULE).edits()
         };
         assert!(sets(Some(Link::Pcie), Iommu::Translating));
         assert!(!sets(Some(Link::Pcie), Iommu::Passthrough));

@@ -14,7 +14,8 @@ pub const RULE: Rule = Rule {
     decide,
 };
 
-const ALTERNATIVES: &str = "NVML will list host PIDs; use --pid=host (hostPID in a pod), or read the usage with `gpuhook ps` on the host";
+const ALTERNATIVES: &str =
+    "NVML will list host PIDs; use --pid=host (hostPID in a pod), or read the usage with `gpuhook ps` on the host";
 
 fn decide(facts: &Facts) -> Verdict {
     if facts.devices.of(Vendor::Nvidia).next().is_none() {
@@ -24,7 +25,9 @@ fn decide(facts: &Facts) -> Verdict {
         return Verdict::because("the container shares the host's PID namespace");
     }
     match &facts.pid_translation {
-        Fact::Known(true) => Verdict { parts: vec![Part::NvmlLibrary], ..Verdict::because("the container has its own PID namespace") },
+        Fact::Known(true) => {
+            Verdict { parts: vec![Part::NvmlLibrary], ..Verdict::because("the container has its own PID namespace") }
+        }
         Fact::Unknown(why) => Verdict::warning(format!("PIDs cannot be translated ({why}), so {ALTERNATIVES}")),
         _ => Verdict::warning(format!("translating PIDs needs Linux 6.11 or later, so {ALTERNATIVES}")),
     }
@@ -51,6 +54,10 @@ mod tests {
     #[test]
     fn an_old_kernel_gets_the_alternatives() {
         let verdict = verdict(true, false);
-        assert!(!verdict.edits() && verdict.warnings[0].contains("--pid=host") && verdict.warnings[0].contains("gpuhook ps"));
+        assert!(
+            !verdict.edits()
+                && verdict.warnings[0].contains("--pid=host")
+                && verdict.warnings[0].contains("gpuhook ps")
+        );
     }
 }

@@ -23,16 +23,22 @@ fn decide(facts: &Facts) -> Verdict {
         Some((gfx, fixed, gpu.amd()?.firmware))
     });
     // Old firmware first, then unknown.
-    match affected.min_by_key(|&(_, fixed, firmware)| (firmware.is_none_or(|firmware| firmware >= fixed), firmware.is_some())) {
+    match affected
+        .min_by_key(|&(_, fixed, firmware)| (firmware.is_none_or(|firmware| firmware >= fixed), firmware.is_some()))
+    {
         None => Verdict::because("no gfx942 or gfx950 is visible"),
         Some((gfx, fixed, Some(firmware))) if firmware < fixed => {
             Verdict::because(format!("a {gfx} has firmware {firmware}, before {fixed}")).set(VARIABLE, 1)
         }
-        Some((gfx, fixed, Some(firmware))) => Verdict::because(format!("the {gfx} firmware is {firmware}, not before {fixed}")),
-        Some(_) if facts.spec.variable(VARIABLE).is_some() => Verdict::because(format!("the container's own {VARIABLE} stands")),
-        Some((gfx, fixed, None)) => {
-            Verdict::warning(format!("could not tell the firmware of a {gfx}; if it is before {fixed}, set {VARIABLE}=1"))
+        Some((gfx, fixed, Some(firmware))) => {
+            Verdict::because(format!("the {gfx} firmware is {firmware}, not before {fixed}"))
         }
+        Some(_) if facts.spec.variable(VARIABLE).is_some() => {
+            Verdict::because(format!("the container's own {VARIABLE} stands"))
+        }
+        Some((gfx, fixed, None)) => Verdict::warning(format!(
+            "could not tell the firmware of a {gfx}; if it is before {fixed}, set {VARIABLE}=1"
+        )),
     }
 }
 

@@ -47,7 +47,8 @@ fn decide(facts: &Facts) -> Verdict {
 
 /// Without an entry the container inherits the engine's limit, which the spec does not show.
 fn lockable(spec: &Spec) -> Option<Bytes> {
-    let is_exempt = spec.process.capabilities.iter().flat_map(|sets| &sets.effective).any(|name| name == "CAP_IPC_LOCK");
+    let is_exempt =
+        spec.process.capabilities.iter().flat_map(|sets| &sets.effective).any(|name| name == "CAP_IPC_LOCK");
     let limit = spec.process.rlimits.iter().rfind(|limit| limit.kind == "RLIMIT_MEMLOCK")?;
     (!is_exempt).then_some(Bytes(limit.soft))
 }

@@ -19,7 +19,11 @@ pub fn decide(rule: &SiteRule, facts: &Facts) -> Verdict {
     for (condition, written) in &rule.when {
         let answers: Vec<_> = devices.iter().map(|device| holds_for_device(condition, device, facts)).collect();
         doubt = doubt.or(answers.contains(&None).then_some(written));
-        devices = devices.into_iter().zip(answers).filter_map(|(device, holds)| (holds == Some(true)).then_some(device)).collect();
+        devices = devices
+            .into_iter()
+            .zip(answers)
+            .filter_map(|(device, holds)| (holds == Some(true)).then_some(device))
+            .collect();
         if devices.is_empty() {
             return match doubt {
                 Some(written) => Verdict::cannot_tell(&format!("whether {written}"), None),
@@ -35,7 +39,8 @@ pub fn decide(rule: &SiteRule, facts: &Facts) -> Verdict {
             None => return Verdict::cannot_tell(&format!("whether {written}"), None),
         }
     }
-    let reason = rule.reason.clone().unwrap_or_else(|| format!("its conditions hold for {}", text::count(count, "device")));
+    let reason =
+        rule.reason.clone().unwrap_or_else(|| format!("its conditions hold for {}", text::count(count, "device")));
     Verdict { env: rule.env.clone(), warnings: rule.warning.iter().cloned().collect(), ..Verdict::because(reason) }
 }
 
@@ -51,7 +56,9 @@ fn holds_for_device(condition: &Condition, device: &Device, facts: &Facts) -> Op
     Some(match condition {
         Condition::Vendor(vendors) => vendors.contains(&device.vendor()?),
         Condition::Arch(patterns) => is_like(patterns, &device.arch.as_ref()?.to_string(), false),
-        Condition::Category(wanted) => device.amd().is_some_and(|gpu| gpu.categories.iter().any(|category| wanted.contains(category))),
+        Condition::Category(wanted) => {
+            device.amd().is_some_and(|gpu| gpu.categories.iter().any(|category| wanted.contains(category)))
+        }
         Condition::Model(patterns) => is_like(patterns, device.model.as_ref()?, false),
         Condition::MinDriver(bound) => driver(bound)?.is_ge(),
         Condition::MaxDriver(bound) => driver(bound)?.is_le(),
@@ -107,7 +114,10 @@ mod tests {
 
     fn verdict(when: &str) -> Verdict {
         let config = format!("[[rule]]\nname = \"r\"\nwhen = {{ {when} }}\nenv = {{ A = \"1\" }}");
-        let mut case = Case::new([nvidia(0, 89), nvidia(1, 89), nvidia(2, 90)]).config(&config).command("vllm serve").env("TEAM=ml-a");
+        let mut case = Case::new([nvidia(0, 89), nvidia(1, 89), nvidia(2, 90)])
+            .config(&config)
+            .command("vllm serve")
+            .env("TEAM=ml-a");
         case.spec.annotations.insert("tier".into(), "gold".into());
         let mut facts = case.facts();
         facts.devices.drivers.push((Vendor::Nvidia, "570.86.15".into()));

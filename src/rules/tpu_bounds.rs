@@ -16,7 +16,12 @@ pub const RULE: Rule = Rule {
 
 /// The last two are Ray's names for the same bounds.
 const OWN_SETTINGS: [&str; 6] = [
-    "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES", "TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_HOST_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS",
+    "TPU_VISIBLE_CHIPS",
+    "TPU_VISIBLE_DEVICES",
+    "TPU_PROCESS_BOUNDS",
+    "TPU_CHIPS_PER_PROCESS_BOUNDS",
+    "TPU_HOST_BOUNDS",
+    "TPU_CHIPS_PER_HOST_BOUNDS",
 ];
 
 fn decide(facts: &Facts) -> Verdict {
@@ -36,9 +41,14 @@ fn decide(facts: &Facts) -> Verdict {
         1 => ("0", "1,1,1"),
         2 => ("0,1", "1,2,1"),
         4 => ("0,1,2,3", "2,2,1"),
-        _ => return Verdict::warning(format!("{situation}, which libtpu cannot arrange; grant 1, 2, 4 or all of them")),
+        _ => {
+            return Verdict::warning(format!("{situation}, which libtpu cannot arrange; grant 1, 2, 4 or all of them"));
+        }
     };
-    Verdict::because(situation).set("TPU_VISIBLE_CHIPS", visible).set("TPU_PROCESS_BOUNDS", "1,1,1").set("TPU_CHIPS_PER_PROCESS_BOUNDS", bounds)
+    Verdict::because(situation)
+        .set("TPU_VISIBLE_CHIPS", visible)
+        .set("TPU_PROCESS_BOUNDS", "1,1,1")
+        .set("TPU_CHIPS_PER_PROCESS_BOUNDS", bounds)
 }
 
 #[cfg(test)]

@@ -21,7 +21,9 @@ fn decide(facts: &Facts) -> Verdict {
         return facts.none_visible(Vendor::Google);
     };
     match &facts.huge_pages {
-        _ if BEFORE_V5E.contains(generation) => Verdict::because(format!("a {generation} does without transparent huge pages")),
+        _ if BEFORE_V5E.contains(generation) => {
+            Verdict::because(format!("a {generation} does without transparent huge pages"))
+        }
         Fact::Known(HugePages::Always) => Verdict::because("transparent huge pages are set to always"),
         Fact::Known(_) => Verdict::warning(format!(
             "a {generation} wants transparent huge pages; on the host, run: \

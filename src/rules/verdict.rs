@@ -10,6 +10,16 @@ pub enum Part {
     NvmlLibrary,
 }
 
+impl Part {
+    /// The variable that brings it into a process.
+    pub fn list(self) -> &'static str {
+        match self {
+            Self::PythonPlugin => "PYTHONPATH",
+            Self::NvmlLibrary => "LD_PRELOAD",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
     /// The facts behind it, without a full stop.

@@ -28,7 +28,8 @@ pub fn add(devices: &mut Devices, spec: &Spec, grants: &Grants, mut host: Vec<De
     faults.dedup();
     devices.complaints.extend(faults);
 
-    let hip = if spec.variable("HIP_VISIBLE_DEVICES").is_some() { "HIP_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" };
+    let hip =
+        if spec.variable("HIP_VISIBLE_DEVICES").is_some() { "HIP_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" };
     let mut narrowed = false;
     for (variable, duplicate) in [("ROCR_VISIBLE_DEVICES", Duplicate::EndsList), (hip, Duplicate::IsSkipped)] {
         let Some(value) = spec.variable(variable).filter(|_| !visible.is_empty()) else { continue };
@@ -50,7 +51,8 @@ pub fn add(devices: &mut Devices, spec: &Spec, grants: &Grants, mut host: Vec<De
 fn is_named(entry: &str, index: usize, device: &Device) -> bool {
     if let Some(hex) = entry.strip_prefix("0x").or_else(|| entry.strip_prefix("gpu-")) {
         let number = |hex: &str| u64::from_str_radix(hex, 16).ok();
-        return number(hex).is_some() && number(hex) == device.uuid.as_ref().and_then(|uuid| number(uuid.strip_prefix("GPU-")?));
+        return number(hex).is_some()
+            && number(hex) == device.uuid.as_ref().and_then(|uuid| number(uuid.strip_prefix("GPU-")?));
     }
     let (first, last) = entry.split_once('-').unwrap_or((entry, entry));
     matches!((first.trim().parse(), last.trim().parse()), (Ok(first), Ok(last)) if (first..=last).contains(&index))
@@ -59,7 +61,8 @@ fn is_named(entry: &str, index: usize, device: &Device) -> bool {
 /// The variable that overrides this GPU's architecture, with its value.
 pub fn architecture_override<'a>(spec: &'a Spec, device: &Device) -> Option<(String, &'a str)> {
     let is_set = |entry: &String| entry.starts_with(OVERRIDE);
-    let own = spec.process.env.iter().any(is_set).then(|| device.amd()?.kfd_node)?.map(|node| format!("{OVERRIDE}_{node}"));
+    let own =
+        spec.process.env.iter().any(is_set).then(|| device.amd()?.kfd_node)?.map(|node| format!("{OVERRIDE}_{node}"));
     own.into_iter().chain([OVERRIDE.to_owned()]).find_map(|name| spec.variable(&name).map(|value| (name, value)))
 }
 

@@ -29,7 +29,9 @@ pub fn select(variable: &str, value: &str, devices: &[Device], duplicate: Duplic
     let mut fault = None;
     for entry in value.split(',').map(str::trim) {
         let index = entry.parse::<usize>().ok();
-        let Some(pick) = index.map_or_else(|| by_uuid(entry, devices), |index| (index < devices.len()).then_some(index)) else {
+        let Some(pick) =
+            index.map_or_else(|| by_uuid(entry, devices), |index| (index < devices.len()).then_some(index))
+        else {
             // A trailing comma is harmless.
             let harmless = entry.is_empty() && !selection.picks.is_empty() && value.trim_end().ends_with(',');
             fault = (!harmless).then(|| diagnose(entry, devices));
@@ -81,10 +83,14 @@ fn diagnose(entry: &str, devices: &[Device]) -> String {
     let on_host = |index: u32| devices.iter().position(|device| device.nvidia().is_some_and(|gpu| gpu.index == index));
     match entry.parse::<u32>().ok().and_then(|index| Some((index, on_host(index)?))) {
         Some((index, inside)) => {
-            format!("GPUs are numbered from 0 inside a container, so the host's GPU {index} is {inside}; use {inside}, or unset the variable")
+            format!(
+                "GPUs are numbered from 0 inside a container, so the host's GPU {index} is {inside}; use {inside}, or unset the variable"
+            )
         }
         None if entry.is_empty() => "an empty entry means no GPU; unset the variable to use them all".into(),
         None if entry.contains(['"', '\'']) => "the quotes are part of the value; remove them".into(),
-        None => format!("\"{}\" names no GPU, and {range}; use those numbers, or unset the variable", text::excerpt(entry)),
+        None => {
+            format!("\"{}\" names no GPU, and {range}; use those numbers, or unset the variable", text::excerpt(entry))
+        }
     }
 }

@@ -88,9 +88,15 @@ impl Devices {
     }
 
     /// The devices that a request's entries name, in the host's order.
-    fn requested(&mut self, request: &Request, host: Vec<Device>, names: impl Fn(&str, usize, &Device) -> bool) -> Vec<Device> {
+    fn requested(
+        &mut self,
+        request: &Request,
+        host: Vec<Device>,
+        names: impl Fn(&str, usize, &Device) -> bool,
+    ) -> Vec<Device> {
         let is_named = |entry: &str, (index, device): (usize, &Device)| entry == "all" || names(entry, index, device);
-        let missing = request.entries.iter().find(|entry| !host.iter().enumerate().any(|device| is_named(entry, device)));
+        let missing =
+            request.entries.iter().find(|entry| !host.iter().enumerate().any(|device| is_named(entry, device)));
         let granted: Vec<Device> = host
             .into_iter()
             .enumerate()
@@ -100,7 +106,11 @@ impl Devices {
         if !granted.is_empty() {
             self.requests.push(request.source);
             self.complaints.extend(missing.map(|entry| {
-                format!("{} asks for \"{}\", which this host does not have; remove that entry", request.source, text::excerpt(entry))
+                format!(
+                    "{} asks for \"{}\", which this host does not have; remove that entry",
+                    request.source,
+                    text::excerpt(entry)
+                )
             }));
         }
         granted

@@ -4,7 +4,10 @@ use crate::plan::testing::{amd, nvidia};
 
 /// What a container with these variables sees of `host`: positions in it, and the complaints.
 fn seen(host: &[Device], env: &[&str]) -> (Vec<usize>, Devices) {
-    let mut spec = Spec { all_devices: !env.iter().any(|entry| entry.starts_with("NVIDIA_") || entry.starts_with("AMD_")), ..Spec::default() };
+    let mut spec = Spec {
+        all_devices: !env.iter().any(|entry| entry.starts_with("NVIDIA_") || entry.starts_with("AMD_")),
+        ..Spec::default()
+    };
     spec.process.env = env.iter().map(|entry| entry.to_string()).collect();
     let mut devices = Devices::default();
     let inventory = Inventory { devices: host.to_vec(), ..Inventory::default() };
@@ -58,7 +61,13 @@ fn mig_instances_are_granted_one_by_one() {
         let mut device = nvidia(0, 90);
         let parent_uuid = device.uuid.replace(format!("MIG-{index}abc"));
         let Details::Nvidia(gpu) = &mut device.details else { unreachable!() };
-        gpu.mig = Some(Mig { index, parent_uuid, gpu_instance: Some(index + 1), compute_instance: Some(0), capability_minors: vec![12 + 9 * index] });
+        gpu.mig = Some(Mig {
+            index,
+            parent_uuid,
+            gpu_instance: Some(index + 1),
+            compute_instance: Some(0),
+            capability_minors: vec![12 + 9 * index],
+        });
         device
     };
     let host = [instance(0), instance(1)];

@@ -17,6 +17,7 @@ pub fn add(devices: &mut Devices, spec: &Spec, grants: &Grants, mut chips: Vec<D
 
     // libtpu's numbering is not documented, so a list that fits no chip narrows nothing here.
     let listed = spec.variable("TPU_VISIBLE_CHIPS").into_iter().flat_map(|list| list.split(','));
-    let picks: Vec<usize> = listed.filter_map(|entry| entry.trim().parse().ok()).filter(|&pick| pick < chips.len()).collect();
+    let picks: Vec<usize> =
+        listed.filter_map(|entry| entry.trim().parse().ok()).filter(|&pick| pick < chips.len()).collect();
     devices.visible.extend(if picks.is_empty() { chips } else { super::take(chips, &picks).0 });
 }

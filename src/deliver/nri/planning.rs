@@ -7,7 +7,8 @@ use super::metrics::{Failure, Verdict};
 use super::starts::{Answer, Creation, Start};
 use super::{api, convert, wire};
 use crate::context::Context;
-use crate::deliver::{self, Edits, Way};
+use crate::deliver::records::Name;
+use crate::deliver::{self, Way};
 use crate::options::Options;
 use crate::text;
 
@@ -24,10 +25,10 @@ pub fn plan(options: &Options, start: &Start, creation: Creation) {
             return log::error!("a container starts unchanged: cannot read the runtime's request: {cause:#}");
         }
     };
-    let name = start.id.get_or_init(|| format!("container {}", text::excerpt(&id)));
+    start.id.get_or_init(|| format!("container {}", text::excerpt(&id)));
     // NVML gets half of the runtime's patience: 1 s, unless the runtime has less than usual.
     let context = Context::new(options.clone(), creation.timeout / 2);
-    let delivery = match deliver::prepare(&context, &spec, Way::Nri, &id) {
+    let delivery = match deliver::prepare(&context, &spec, Way::Nri, Name::of(&id)) {
         Ok(Some(delivery)) => delivery,
         Ok(None) => {
             start.decide(Answer { payload: Vec::new(), verdict: Verdict::Ignored });
@@ -35,21 +36,25 @@ pub fn plan(options: &Options, start: &Start, creation: Creation) {
         }
         Err(cause) => {
             start.decide(Failure::Plan.into());
-            return log::error!("{name} starts unchanged: {cause:#}");
+            return report(cause);
         }
     };
 
-    let changes = delivery.edits != Edits::default();
+    let changes = !delivery.edits.is_empty();
     let adjust = changes.then(|| convert::adjustment(&spec, &delivery.edits));
     let payload = api::CreateContainerResponse { adjust }.encode_to_vec();
     if payload.len() > LARGEST_ANSWER {
         start.decide(Failure::Plan.into());
-        return delivery.failed(&context, &anyhow!("the adjustment is larger than NRI's limit of 4 MiB"));
+        return report(delivery.failed(&context, anyhow!("the adjustment is larger than NRI's limit of 4 MiB")));
     }
     let decisions = delivery.outcomes().map(|(rule, outcome)| (rule.to_owned(), outcome)).collect();
     if start.decide(Answer { payload, verdict: Verdict::Planned { changes, decisions } }) {
         delivery.done(&context);
     } else {
-        delivery.failed(&context, &anyhow!("the runtime had stopped waiting when the plan was ready"));
+        report(delivery.failed(&context, anyhow!("the runtime had stopped waiting when the plan was ready")));
     }
+}
+
+fn report(cause: anyhow::Error) {
+    log::error!("{cause:#}; the container starts unchanged");
 }

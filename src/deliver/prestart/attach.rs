@@ -13,11 +13,12 @@ use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::thread::LinkNameSpaceType;
 
-use super::mount_point::{self, Kind};
+use super::mount_point;
 use super::mount_table::MountTables;
 use super::target::Target;
 use crate::deliver::Bind;
 use crate::deliver::payload::MOUNT_POINTS;
+use crate::deliver::place::Kind;
 
 pub const OLD_KERNEL: &str = "`hook prestart` needs Linux 5.12 or later; use the way in precreate, runtime or nri";
 

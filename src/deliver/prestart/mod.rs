@@ -15,9 +15,11 @@ use anyhow::{Context as _, bail};
 use serde::Deserialize;
 
 use self::target::Target;
-use super::Way;
+use super::records::{self, Name};
+use super::{Way, guard};
 use crate::container::document;
 use crate::context::Context;
+use crate::plan::gather;
 
 /// What a runtime tells its hooks.
 #[derive(Debug, Deserialize)]
@@ -29,28 +31,40 @@ struct State {
     bundle: PathBuf,
 }
 
-/// Serves the container that `state`, the runtime's JSON from stdin, names.
-pub fn run(context: &Context, state: &[u8]) -> anyhow::Result<()> {
-    let state = parse(state)?;
-    let mut spec = document::load_bundle(&state.bundle)?;
+/// Serves the container that the runtime names on stdin.
+pub fn run(context: &Context) -> anyhow::Result<()> {
+    guard::run(context, &|| (), || serve(context)).map(drop)
+}
+
+fn serve(context: &Context) -> anyhow::Result<()> {
+    let mut bytes = Vec::new();
+    document::read(std::io::stdin(), &mut bytes).context("cannot read the container's state on stdin")?;
+    let state = parse(&bytes)?;
+    let (mut spec, name) = (document::load_bundle(&state.bundle)?, Name::of(&state.id));
+    if gather::screen(&spec).is_err() {
+        if !records::is_engine_id(&state.id) {
+            records::forget(context.state(), name);
+        }
+        return Ok(());
+    }
     spec.runtime = caller();
 
-    // A container without an accelerator is no failure even if it cannot be entered, so the
+    // A container that needs nothing is no failure even if it cannot be entered, so the
     // error waits until there is something to mount.
     let target = Target::find(state.pid, &spec);
     if target.as_ref().is_ok_and(Target::has_payload) {
         return Ok(());
     }
-    let Some(delivery) = super::prepare(context, &spec, Way::Prestart, &state.id)? else { return Ok(()) };
+    let Some(delivery) = super::prepare(context, &spec, Way::Prestart, name)? else { return Ok(()) };
     let mounted = match &delivery.edits.mounts[..] {
         [] => Ok(()),
         binds => target.and_then(|target| apart::run(&target, || attach::all(&target, binds, &spec.linux.mount_label))),
     };
-    match &mounted {
-        Ok(()) => delivery.done(context),
-        Err(cause) => delivery.failed(context, cause),
+    if let Err(cause) = mounted {
+        return Err(delivery.failed(context, cause));
     }
-    mounted
+    delivery.done(context);
+    Ok(())
 }
 
 fn parse(state: &[u8]) -> anyhow::Result<State> {

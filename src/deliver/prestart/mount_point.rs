@@ -5,25 +5,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::mount_table::{MountTables, Reach};
 use super::target::Target;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    File,
-    Folder,
-}
-
-impl Kind {
-    /// A FIFO, a device or a symlink counts as a file: a file can be mounted on each.
-    pub fn of(entry: impl AsFd) -> io::Result<Self> {
-        let is_folder = FileType::from_raw_mode(rustix::fs::fstat(entry)?.st_mode).is_dir();
-        Ok(if is_folder { Self::Folder } else { Self::File })
-    }
-}
+use crate::deliver::place::Kind;
 
 /// The entry at `path` in the container, created empty if it is missing.
 ///

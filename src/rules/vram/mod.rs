@@ -46,7 +46,9 @@ fn decide(facts: &Facts) -> Verdict {
     match facts.limits.memory.known() {
         _ if described.is_empty() => verdict.reason = nothing_to_do(facts),
         Some(&limit) if limit < SMALLEST_CONTAINER => {
-            verdict = Verdict::because(format!("the memory limit of {limit} is under {SMALLEST_CONTAINER}, too little to run a model"));
+            verdict = Verdict::because(format!(
+                "the memory limit of {limit} is under {SMALLEST_CONTAINER}, too little to run a model"
+            ));
         }
         // The plugin brings amdsmi into line with HIP.
         _ if !verdict.corrections.is_empty() => verdict.parts.push(Part::PythonPlugin),
@@ -63,7 +65,9 @@ fn nothing_to_do(facts: &Facts) -> String {
             let why = device.vendor().and_then(|vendor| facts.devices.why_unknown(vendor));
             Verdict::cannot_tell("whether a GPU shares system memory", why).reason
         }
-        (None, Vram::CarveOut | Vram::System) => format!("{} chooses a pool on APUs only, and none is visible", facts.steering.vram_source),
+        (None, Vram::CarveOut | Vram::System) => {
+            format!("{} chooses a pool on APUs only, and none is visible", facts.steering.vram_source)
+        }
         (None, _) => "no visible GPU needs its figures corrected, and none has a cap".into(),
     }
 }
@@ -99,7 +103,10 @@ fn examine(facts: &Facts, device: &Device) -> Option<(Option<Correction>, String
         available: pool.available,
         forced: pool.forced,
         cap: cap.map(|(size, _)| size),
-        cap_used: cap.zip(region).map(|((_, folder), region)| Figure::Dmem { path: format!("{folder}/dmem.current"), region: region.region.clone() }),
+        cap_used: cap.zip(region).map(|((_, folder), region)| Figure::Dmem {
+            path: format!("{folder}/dmem.current"),
+            region: region.region.clone(),
+        }),
     });
     Some((correction, words.join(", and "), pool.warning))
 }
@@ -107,11 +114,22 @@ fn examine(facts: &Facts, device: &Device) -> Option<(Option<Correction>, String
 /// The smallest cap, where it comes from, and the cgroup whose usage counts against it.
 fn tightest_cap<'a>(facts: &'a Facts, device: &Device) -> Option<(Bytes, &'a str, &'a str)> {
     let (limits, own) = (&facts.limits, facts.limits.folder.as_str());
-    let asked = if let Vram::Cap(size) = facts.steering.vram { Some((size, facts.steering.vram_source.as_str(), own)) } else { None };
-    let dmem = limits.device_memory.iter().find(|region| Some(region.pci) == device.pci).and_then(|region| region.limit.as_ref());
+    let asked = if let Vram::Cap(size) = facts.steering.vram {
+        Some((size, facts.steering.vram_source.as_str(), own))
+    } else {
+        None
+    };
+    let dmem = limits
+        .device_memory
+        .iter()
+        .find(|region| Some(region.pci) == device.pci)
+        .and_then(|region| region.limit.as_ref());
     let clamp = limits.memory.known().filter(|_| facts.config.vram_clamp && device.unified_memory);
     let dmem = dmem.map(|(size, folder)| (*size, "the dmem controller", folder.as_str()));
-    [dmem, asked, clamp.map(|&size| (size, "the memory limit (vram_clamp)", own))].into_iter().flatten().min_by_key(|cap| cap.0)
+    [dmem, asked, clamp.map(|&size| (size, "the memory limit (vram_clamp)", own))]
+        .into_iter()
+        .flatten()
+        .min_by_key(|cap| cap.0)
 }
 
 #[cfg(test)]

@@ -50,7 +50,9 @@ fn for_apu(facts: &Facts, apu: &ApuMemory) -> Result<Pool, String> {
     let (total, name, used) = match apu.carve_out {
         None if mode == Vram::CarveOut => return Err(unknown()),
         Some(carve_out) if mode == Vram::CarveOut => (carve_out, CARVE_OUT, vec![vram, gtt]),
-        Some(carve_out) if is_auto && offered.0.abs_diff(carve_out.0) <= carve_out.0 / 100 => (carve_out, CARVE_OUT, vec![vram]),
+        Some(carve_out) if is_auto && offered.0.abs_diff(carve_out.0) <= carve_out.0 / 100 => {
+            (carve_out, CARVE_OUT, vec![vram])
+        }
         Some(carve_out) if is_auto && offered > carve_out && ceiling.is_some_and(|ceiling| carve_out >= ceiling) => {
             warning = Some(format!(
                 "KFD offers {offered}, more than the {carve_out} carve-out, so the kernel may allocate from system RAM instead; \

@@ -65,14 +65,17 @@ fn discrete_gpus_and_mi300a_are_left_alone() {
 
 #[test]
 fn only_a_cap_below_the_total_changes_anything() {
-    let caps = |entry| Case::new([nvidia(0, 90)]).env(entry).verdict(&RULE).corrections.first().map(|correction| correction.cap);
+    let caps = |entry| {
+        Case::new([nvidia(0, 90)]).env(entry).verdict(&RULE).corrections.first().map(|correction| correction.cap)
+    };
     assert_eq!(caps("GPUHOOK_VRAM=24g"), Some(Some(Bytes::gib(24))));
     assert_eq!([caps("GPUHOOK_VRAM=80g"), caps("GPUHOOK_VRAM=200g")], [None, None]);
 }
 
 #[test]
 fn the_tightest_cap_wins_and_counts_its_own_cgroup() {
-    for (asked, cap, path) in [("GPUHOOK_VRAM=8g", 8, "own/dmem.current"), ("GPUHOOK_VRAM=32g", 16, "pod/dmem.current")] {
+    for (asked, cap, path) in [("GPUHOOK_VRAM=8g", 8, "own/dmem.current"), ("GPUHOOK_VRAM=32g", 16, "pod/dmem.current")]
+    {
         let case = Case::new([amd(0, "gfx942")]).env(asked);
         let mut facts = case.facts();
         let (pci, limit) = (facts.devices.visible[0].pci.unwrap(), Some((Bytes::gib(16), "pod".into())));

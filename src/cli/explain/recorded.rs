@@ -1,0 +1,74 @@
+//! The plan of a container that has started, from its record.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use serde_json::{Value, json};
+
+use crate::cli::BadInput;
+use crate::deliver::records::{self, Header, Record};
+use crate::state::StateDir;
+use crate::text;
+
+pub fn find(state: &StateDir, name: &str) -> anyhow::Result<Value> {
+    let path = choose(state, name)?;
+    let Record { header, plan } =
+        records::read(&path).with_context(|| format!("cannot read the record {}", path.display()))?;
+    let nothing = || json!({"devices": [], "p2p_mesh": null, "decisions": []});
+    let plan = plan.as_deref().map(super::parse_plan).transpose();
+    let mut report = plan.with_context(|| format!("the record {} is damaged", path.display()))?.unwrap_or_else(nothing);
+    if header.failure.is_some() {
+        for decision in
+            report["decisions"].as_array_mut().into_iter().flatten().filter(|decision| decision["outcome"] == "applied")
+        {
+            decision["outcome"] = "skipped".into();
+            decision["reason"] = format!("not delivered; {}", decision["reason"].as_str().unwrap_or_default()).into();
+        }
+        (report["env"], report["args"], report["mounts"]) = (json!({}), json!([]), json!([]));
+    }
+    report["container"] =
+        json!({"id": header.id, "namespace": header.namespace, "pod": header.pod, "name": header.name});
+    report["failure"] = header.failure.into();
+    Ok(report)
+}
+
+/// A whole id, else a name, else an id's start. A name that was used again means its newest container.
+fn choose(state: &StateDir, name: &str) -> anyhow::Result<PathBuf> {
+    let folder = state.join(records::FOLDER);
+    let listed = match records::list(state) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        other => other.with_context(|| format!("cannot read {}", folder.display()))?,
+    };
+    let all: Vec<(Header, &PathBuf)> =
+        listed.iter().filter_map(|(_, path)| Some((records::read_header(path)?, path))).collect();
+    let in_pod = |header: &Header| {
+        [&header.namespace, &header.pod, &header.name].into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
+    };
+    let is_id = |header: &Header| (header.id == name).then(|| header.id.clone());
+    let is_name = |header: &Header| {
+        let whole = in_pod(header);
+        (format!("/{whole}").ends_with(&format!("/{name}")) || header.pod.as_deref() == Some(name)).then_some(whole)
+    };
+    let is_prefix = |header: &Header| header.id.starts_with(name).then(|| header.id.clone());
+    let tests: [&dyn Fn(&Header) -> Option<String>; 3] = [&is_id, &is_name, &is_prefix];
+    for test in tests.into_iter().filter(|_| !name.is_empty()) {
+        let mut matches = all.iter().filter_map(|(header, path)| Some((test(header)?, *path)));
+        let Some((first, path)) = matches.next() else { continue };
+        return match matches.find(|(other, _)| *other != first) {
+            None => Ok(path.clone()),
+            Some((other, _)) => {
+                Err(BadInput(format!("{} could be {first} or {other}; give more of it", text::excerpt(name))).into())
+            }
+        };
+    }
+    if all.is_empty() && !listed.is_empty() && !rustix::process::geteuid().is_root() {
+        bail!("cannot read the records in {}; run this as their owner, or with sudo", folder.display());
+    }
+    bail!(
+        "no record of container {} in {}; it has no accelerator, bypasses gpuhook (see `gpuhook doctor`), \
+         or was started by another user or with another --state-dir",
+        text::excerpt(name),
+        state.path().display()
+    )
+}

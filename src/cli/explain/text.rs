@@ -1,0 +1,149 @@
+//! A plan as aligned text. It is drawn from the plan's JSON, so a record reads like a dry run.
+
+use anstyle::Style;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::bytes::Bytes;
+use crate::cli::output::{BAD, GOOD, HEADING, PLAIN, QUIET, Table, WARNING};
+use crate::plan::{Decision, Outcome};
+use crate::text;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    container: Option<Container>,
+    failure: Option<String>,
+    via: Option<String>,
+    mode: String,
+    devices: Vec<Device>,
+    p2p_mesh: Option<bool>,
+    memory_limit_bytes: Option<Bytes>,
+    cpu_limit: Option<f64>,
+    launcher: Option<String>,
+    decisions: Vec<Decision>,
+    env: Map<String, Value>,
+    args: Vec<String>,
+    mounts: Vec<Map<String, Value>>,
+    notes: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Container {
+    id: String,
+    namespace: Option<String>,
+    pod: Option<String>,
+    name: Option<String>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct Device {
+    vendor: Option<String>,
+    arch: Option<String>,
+    model: Option<String>,
+    memory_bytes: Option<Bytes>,
+}
+
+/// `width` is the terminal's, to which long text is folded.
+pub fn render(report: &Report, width: Option<usize>) -> String {
+    let sections = [situation(report), decisions(report), changes(report)];
+    let sections = sections.iter().map(|table| table.render_within(width)).filter(|section| !section.is_empty());
+    sections.collect::<Vec<_>>().join("\n")
+}
+
+fn situation(report: &Report) -> Table {
+    let mut table = Table::default();
+    let name = report.container.as_ref().map(|Container { id, namespace, pod, name }| {
+        match [namespace, pod, name].into_iter().flatten().cloned().collect::<Vec<_>>().join("/") {
+            names if names.is_empty() => id.clone(),
+            names => format!("{names} ({id})"),
+        }
+    });
+    labelled(&mut table, "Container", PLAIN, name);
+    labelled(&mut table, "Failed", BAD, report.failure.as_ref().map(|cause| format!("nothing was applied: {cause}")));
+    let Some(way) = &report.via else { return table };
+
+    let devices =
+        report.devices.chunk_by(|a, b| a == b).map(|alike| format!("{} × {}", alike.len(), describe(&alike[0])));
+    labelled(&mut table, "Devices", PLAIN, devices.chain(report.devices.is_empty().then(|| "none".into())));
+    let gpus = report.devices.iter().filter(|device| device.vendor.as_deref() != Some("google")).count();
+    let mesh = match report.p2p_mesh {
+        Some(true) => "every pair has peer access",
+        Some(false) => "not every pair has peer access",
+        None => "not confirmed",
+    };
+    labelled(&mut table, "Mesh", PLAIN, (gpus > 1).then(|| mesh.into()));
+    let memory = report.memory_limit_bytes.map(|limit| format!("{limit} of memory"));
+    let cpus = report
+        .cpu_limit
+        .map(|cpus| format!("{} CPU{}", (cpus * 1000.0).round() / 1000.0, if cpus == 1.0 { "" } else { "s" }));
+    let limits = memory.into_iter().chain(cpus).collect::<Vec<_>>().join(", ");
+    labelled(&mut table, "Limits", PLAIN, (!limits.is_empty()).then_some(limits));
+    labelled(&mut table, "Launcher", PLAIN, report.launcher.clone().filter(|launcher| launcher != "other"));
+    labelled(&mut table, "Way in", PLAIN, [way.clone()]);
+    labelled(
+        &mut table,
+        "Mode",
+        WARNING,
+        (report.mode == "audit").then(|| "audit: the plan is recorded, and nothing is changed".into()),
+    );
+    table
+}
+
+fn describe(device: &Device) -> String {
+    let kind = device.vendor.as_ref().map_or("unknown GPU".into(), |vendor| format!("{vendor} device"));
+    let details: Vec<String> =
+        device.arch.iter().cloned().chain(device.memory_bytes.map(|size| size.to_string())).collect();
+    let name = device.model.clone().unwrap_or(kind);
+    if details.is_empty() { name } else { format!("{name} ({})", details.join(", ")) }
+}
+
+fn decisions(report: &Report) -> Table {
+    if report.decisions.is_empty() {
+        return Table::default();
+    }
+    let mut table = Table::new(&["RULE", "OUTCOME", "WHY"]);
+    for Decision { rule, outcome, reason, warnings } in &report.decisions {
+        let (style, mark) = match outcome {
+            Outcome::Applied => (PLAIN, GOOD),
+            Outcome::Warning => (PLAIN, WARNING),
+            Outcome::Skipped => (QUIET, QUIET),
+        };
+        table.styled_row([(style, &**rule), (mark, outcome.name()), (style, reason)]);
+        // The reason of a rule that only warns has its warnings in it.
+        for warning in warnings.iter().filter(|_| *outcome != Outcome::Warning) {
+            table.styled_row([(PLAIN, ""), (WARNING, "warning"), (PLAIN, warning)]);
+        }
+    }
+    table
+}
+
+fn changes(report: &Report) -> Table {
+    let mut table = Table::default();
+    let string = |value: &Value| text::shorten(value.as_str().unwrap_or_default(), 2000).into_owned();
+    labelled(
+        &mut table,
+        "Variables",
+        PLAIN,
+        report.env.iter().map(|(name, value)| format!("{name}={}", string(value))),
+    );
+    labelled(&mut table, "Arguments", PLAIN, report.args.iter().cloned());
+    labelled(
+        &mut table,
+        "Mounts",
+        PLAIN,
+        report.mounts.iter().filter_map(|mount| mount.get("destination").map(string)),
+    );
+    if report.env.is_empty() && report.args.is_empty() && report.mounts.is_empty() {
+        labelled(&mut table, "Changes", PLAIN, ["none".into()]);
+    }
+    labelled(&mut table, "Notes", PLAIN, report.notes.iter().cloned());
+    table
+}
+
+/// A row for each line, the first behind the label.
+fn labelled(table: &mut Table, label: &str, style: Style, lines: impl IntoIterator<Item = String>) {
+    for (number, line) in lines.into_iter().enumerate() {
+        table.styled_row([(HEADING, if number == 0 { label } else { "" }), (style, &line)]);
+    }
+}

@@ -1,0 +1,98 @@
+//! `gpuhook rules`.
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::BadInput;
+use super::output::{self, GOOD, HEADING, PLAIN, QUIET, Table};
+use crate::config::{Config, SiteRule};
+use crate::options::Options;
+use crate::rules::{BUILT_IN, Rule};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    name: String,
+    /// `built-in`, or a site rule's `FILE:LINE`.
+    source: String,
+    enabled: bool,
+    on_by_default: bool,
+    condition: String,
+    effect: String,
+    cost: String,
+    turn_off: String,
+}
+
+pub fn run(options: Options, args: Args) -> anyhow::Result<ExitCode> {
+    let config = Config::load(&options.config_path());
+    if let Some(problem) = &config.broken {
+        return Err(BadInput(problem.clone()).into());
+    }
+    let built_in = BUILT_IN.iter().map(|rule| Listed::built_in(rule, &config));
+    let rules: Vec<Listed> = built_in.chain(config.rules.iter().map(|rule| Listed::site(rule, &config))).collect();
+    if args.json {
+        output::print_json(&json!({"rules": rules}))?;
+    } else {
+        output::print(&rules.iter().map(|rule| rule.text(&config)).collect::<Vec<_>>().join("\n"))?;
+    }
+    // The list above is what hooks go by: they drop a broken file, and keep the others.
+    if config.dropped.is_empty() { Ok(ExitCode::SUCCESS) } else { Err(BadInput(config.dropped.join("; ")).into()) }
+}
+
+impl Listed {
+    fn built_in(rule: &Rule, config: &Config) -> Self {
+        let texts = [rule.condition, rule.effect, rule.cost].map(Into::into);
+        Self { on_by_default: rule.on_by_default, ..Self::new(rule.name, "built-in", config, texts) }
+    }
+
+    fn site(rule: &SiteRule, config: &Config) -> Self {
+        let conditions: Vec<&str> = rule.when.iter().map(|(_, written)| written.as_str()).collect();
+        let condition = if conditions.is_empty() { "Any device is visible.".into() } else { conditions.join(", ") };
+        let variables = rule.env.iter().map(|(name, value)| format!("Sets {name}={value}."));
+        let effects: Vec<String> =
+            variables.chain(rule.warning.iter().map(|warning| format!("Warns: {warning}"))).collect();
+        Self::new(
+            &rule.name,
+            &rule.place,
+            config,
+            [condition, effects.join(" "), "Not stated: it is the site's own rule.".into()],
+        )
+    }
+
+    fn new(name: &str, source: &str, config: &Config, [condition, effect, cost]: [String; 3]) -> Self {
+        let turn_off =
+            format!("`GPUHOOK_DISABLE={name}` in a container, or `disable = [\"{name}\"]` in the configuration.");
+        let enabled = config.why_off(name).is_none();
+        Self {
+            name: name.into(),
+            source: source.into(),
+            enabled,
+            on_by_default: true,
+            condition,
+            effect,
+            cost,
+            turn_off,
+        }
+    }
+
+    fn text(&self, config: &Config) -> String {
+        let state =
+            config.why_off(&self.name).map_or_else(|| output::styled(GOOD, "on"), |why| output::styled(QUIET, &why));
+        let mut table = Table::default();
+        let from = (self.source != "built-in").then_some(("From", &self.source));
+        let lines =
+            [("When", &self.condition), ("Effect", &self.effect), ("Cost", &self.cost), ("Turn off", &self.turn_off)];
+        for (label, line) in from.into_iter().chain(lines) {
+            table.styled_row([(PLAIN, ""), (QUIET, label), (PLAIN, line)]);
+        }
+        format!("{}  {state}\n{}", output::styled(HEADING, &self.name), table.render_within(output::width()))
+    }
+}

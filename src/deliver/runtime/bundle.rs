@@ -1,0 +1,54 @@
+//! `create` and `run`: the plan goes into the bundle's `config.json`.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::EngineFile;
+use super::call::Call;
+use crate::container::Spec;
+use crate::container::document::Document;
+use crate::context::Context;
+use crate::deliver::{self, Way, edit, records};
+
+pub fn edit(
+    context: &Context,
+    call: &Call,
+    bundle: &Path,
+    config: Option<&Path>,
+    runtime: Option<String>,
+) -> anyhow::Result<()> {
+    let bundle = std::path::absolute(bundle)?;
+    let path = config.map_or_else(|| bundle.join("config.json"), Into::into);
+    let (file, name) = (EngineFile::read(&path)?, path.to_string_lossy());
+    let parse = |document: &Document| -> anyhow::Result<Spec> {
+        Ok(Spec { bundle: Some(bundle.clone()), runtime: runtime.clone(), ..document.parse()? })
+    };
+    let withdrawn;
+    let mut document = Document::new(&file.bytes, &name)?;
+    let mut spec = parse(&document)?;
+    if deliver::is_handled(&spec) {
+        if spec.mounts.iter().all(|mount| !edit::is_own(mount) || Path::new(&mount.source).exists()) {
+            return Ok(());
+        }
+        // A bundle outlived the state directory, and would no longer start.
+        withdrawn = edit::withdraw(document.text)?;
+        file.replace(&withdrawn)?;
+        document = Document::new(withdrawn.as_bytes(), &name)?;
+        spec = parse(&document)?;
+    }
+
+    let Some(delivery) = deliver::prepare(context, &spec, Way::Runtime, call.name())? else {
+        records::forget(context.state(), call.name());
+        return Ok(());
+    };
+    if !delivery.edits.is_empty() {
+        let edited = edit::spec(document.text, &delivery.edits).map_err(Into::into);
+        if let Err(cause) = edited.and_then(|text| file.replace(&text)) {
+            return Err(delivery.failed(context, cause));
+        }
+    }
+    // The runtime hands this stream on to the container.
+    let _ = std::io::stderr().write_all(delivery.warnings_to_print().as_bytes());
+    delivery.done(context);
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! Mount sources in the state directory: written if need be, and checked before every use.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, bail};
+use rustix::fs::XattrFlags;
+use rustix::io::Errno;
+use rustix::mm::{MapFlags, ProtFlags};
+
+use super::sweep;
+use crate::state::{self, StateDir};
+
+/// Holds the files that depend on a plan. Each is named after its content, so equal plans share one.
+pub const FOLDER: &str = "files";
+const MODE: u32 = 0o444;
+/// With no categories, so that every container may read it.
+const LABEL: &[u8] = b"system_u:object_r:container_file_t:s0\0";
+
+/// Stores a file that depends on a plan, and returns its path.
+pub fn keep(state: &StateDir, content: &[u8], selinux: bool) -> anyhow::Result<PathBuf> {
+    let path = state.join(FOLDER).join(state::digest(content));
+    let file = ensure(&path, content, selinux)?;
+    if !sweep::spare(state, &file).with_context(|| format!("cannot mark {} as in use", path.display()))? {
+        ensure(&path, content, selinux)?;
+    }
+    Ok(path)
+}
+
+/// Makes `path` a file with this content that any container may read. A good one is never replaced.
+pub fn ensure(path: &Path, content: &[u8], selinux: bool) -> anyhow::Result<File> {
+    let checked = || match open_if_good(path, content) {
+        Ok(file) => Ok(file),
+        Err(error) => {
+            let write =
+                if error.kind() == io::ErrorKind::NotFound { state::create_atomic } else { state::write_atomic };
+            write(path, content, MODE).and_then(|()| open_if_good(path, content))
+        }
+    };
+    let file = checked().with_context(|| format!("cannot write {}", path.display()))?;
+    if selinux {
+        label(&file, path)?;
+    }
+    Ok(file)
+}
+
+fn open_if_good(path: &Path, content: &[u8]) -> io::Result<File> {
+    // NONBLOCK: a container can hold a lease on a file that is mounted into it.
+    let mut file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let found = file.metadata()?;
+    let mut is_good = found.is_file() && found.len() == content.len() as u64 && found.mode() & 0o7777 == MODE;
+    let mut buffer = [0; 8 << 10];
+    for expected in content.chunks(buffer.len()) {
+        let actual = &mut buffer[..expected.len()];
+        is_good = is_good && file.read_exact(actual).is_ok() && actual == expected;
+    }
+    if is_good { Ok(file) } else { Err(io::Error::other("it does not hold what was written")) }
+}
+
+/// Fails where the loader would: on a `noexec` mount, or under a policy that forbids it.
+pub fn check_executable(file: &File, path: &Path) -> anyhow::Result<()> {
+    let protection = ProtFlags::READ | ProtFlags::EXEC;
+    // SAFETY: the kernel picks an unused address, and the mapping is removed without being touched.
+    let mapped = unsafe {
+        rustix::mm::mmap(std::ptr::null_mut(), 1, protection, MapFlags::PRIVATE, file, 0)
+            .and_then(|at| rustix::mm::munmap(at, 1))
+    };
+    mapped.with_context(|| {
+        format!("{} cannot be mapped executable; use a --state-dir that is not mounted noexec", path.display())
+    })
+}
+
+/// Gives a file or a folder the SELinux label that containers may read.
+pub fn label(file: impl AsFd, path: &Path) -> anyhow::Result<()> {
+    let mut current = [0; 256];
+    let size = rustix::fs::fgetxattr(&file, "security.selinux", &mut current).unwrap_or(0);
+    if current[..size].strip_suffix(b"\0").unwrap_or(&current[..size]).ends_with(b":container_file_t:s0") {
+        return Ok(());
+    }
+    match rustix::fs::fsetxattr(&file, "security.selinux", LABEL, XattrFlags::empty()) {
+        // A policy that lacks the type confines no container.
+        Err(error) if error != Errno::INVAL && kernel_has_selinux() => {
+            bail!("cannot give {} the SELinux label container_file_t: {error}", path.display())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn kernel_has_selinux() -> bool {
+    static HAS: OnceLock<bool> = OnceLock::new();
+    *HAS.get_or_init(|| std::fs::read_to_string("/proc/filesystems").is_ok_and(|list| list.contains("selinuxfs")))
+}
