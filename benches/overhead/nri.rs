@@ -3,27 +3,25 @@
 #[path = "../../tests/nri/runtime/mod.rs"]
 mod runtime;
 
-use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use runtime::{Adjustment, Container, Service};
 
+use crate::support::Scratch;
+use crate::support::hosts::HostDir;
+use crate::support::nvml::Nvml;
+use crate::{mebibytes, millis, row};
+
 const CONTAINERS: usize = 1000;
 const EARLY: usize = 100;
 
-pub struct NriFigures {
-    /// From the request's first byte to the answer's last.
-    pub p50: Duration,
-    pub p99: Duration,
-    /// Resident memory after 100 containers, and after all 1,000.
-    pub early_rss_kib: u64,
-    pub final_rss_kib: u64,
-}
-
-/// `flags` name a state directory and a host with eight NVIDIA GPUs that some rule applies to.
-pub fn measure(gpuhook: &Path, flags: &[String]) -> NriFigures {
-    let service = Service::start(Command::new(gpuhook).args(flags).arg("nri"));
+/// Times each container from the request's first byte to the answer's last.
+pub fn service() {
+    let (scratch, blackwell) = (Scratch::new(), Nvml::new(8, 100));
+    let (host, stand_in) = (HostDir::nvidia(&scratch, &blackwell), blackwell.install(&scratch));
+    let service = Service::start(
+        scratch.gpuhook().arg("--host").arg(host.path()).arg("--nvml").arg(&stand_in.library).arg("nri"),
+    );
     let mut runtime = service.connect();
     // Waits out the service's warming of the cache.
     runtime.create(&container(0));
@@ -42,7 +40,20 @@ pub fn measure(gpuhook: &Path, flags: &[String]) -> NriFigures {
     }
     times.sort();
     let percentile = |percent: usize| times[CONTAINERS * percent / 100 - 1];
-    NriFigures { p50: percentile(50), p99: percentile(99), early_rss_kib, final_rss_kib: service.resident_kib() }
+    let (median, p99, rss_kib) =
+        (format!("{} (median)", millis(percentile(50))), percentile(99), service.resident_kib());
+    row(
+        "NRI, p99 of 1,000 containers with 8 GPUs",
+        millis(p99),
+        median,
+        millis(p99),
+        "≤ 1 ms",
+        p99 <= Duration::from_millis(1),
+    );
+    let (early, growth) =
+        (format!("{} (after {EARLY})", mebibytes(early_rss_kib)), rss_kib as f64 / early_rss_kib as f64);
+    let is_met = rss_kib <= 10 << 10 && growth < 1.1;
+    row("Its memory after them", mebibytes(rss_kib), early, format!("{growth:.2} ×"), "flat, ≤ 10 MiB", is_met);
 }
 
 /// About 10 KB, most of it a pod's service variables and the driver's files.

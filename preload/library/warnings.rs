@@ -12,27 +12,35 @@ const MARKER: Variable = Variable { policy: Policy::Output, name: b"GPUHOOK_WARN
 /// Inits that start one child. Engines ship them static, so that they do not load this library.
 const INITS: &[u8] = b"docker-init podman-init catatonit tini tini-static dumb-init init";
 
-/// Returns the variable that keeps this process's later programs, and its children, quiet.
+/// Returns the variable that keeps this process's later programs, and its children, quiet,
+/// where nothing else does.
 pub fn print_once(settings: Settings) -> Option<Variable<'static>> {
     let warnings = settings.warnings()?;
     if environment::get(MARKER.name).is_some() {
         return None;
     }
-    let is_first = match sys::process_id() {
+    let process = sys::process_id();
+    if process == 1 {
         // Process 1 reaps orphans anyway, so the flag is a mark that outlasts even `env -i`.
-        1 => !sys::swap_subreaper(),
-        process => is_started_by_init(process) || is_alone_in_container(process),
-    };
-    is_first.then(|| {
+        if !sys::swap_subreaper() {
+            sys::print(warnings);
+        }
+        return has_init().then_some(MARKER);
+    }
+    (is_started_by_init(process) || is_alone_in_container(process)).then(|| {
         sys::print(warnings);
         MARKER
     })
 }
 
-fn is_started_by_init(process: u64) -> bool {
+fn has_init() -> bool {
     let mut buffer = [MaybeUninit::uninit(); 32];
     let is_init = |name: &[u8]| text::words(INITS).any(|init| init == name.trim_ascii_end());
-    if sys::parent_id() != 1 || !sys::read(c"/proc/1/comm", &mut buffer).is_some_and(is_init) {
+    sys::read(c"/proc/1/comm", &mut buffer).is_some_and(is_init)
+}
+
+fn is_started_by_init(process: u64) -> bool {
+    if sys::parent_id() != 1 || !has_init() {
         return false;
     }
     // Orphans become children of the init too, but later ones. Not every kernel has the list.

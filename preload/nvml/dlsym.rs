@@ -5,7 +5,6 @@
 
 use core::arch::naked_asm;
 use core::ffi::{c_char, c_void};
-use core::hint::black_box;
 use core::mem::transmute;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -55,10 +54,8 @@ unsafe extern "C" fn replace(handle: *mut c_void, name: *const c_char) -> usize 
         Some(function) if found != 0 && !function.is_export(found) => function.wrap(found),
         // The global scope has this library's export even where NVML is missing. Fail as without it.
         Some(function) if found != 0 && loader::next_definition(function.name).is_none() => {
-            // SAFETY: the caller's own name.
-            let missing = unsafe { real()(RTLD_NEXT, name) };
-            // A tail call would start the search from the caller, and find the export again.
-            black_box(missing)
+            // SAFETY: the caller's own handle, and a terminated name that nothing defines.
+            unsafe { real()(handle, c"of NVML, which is not loaded".as_ptr()) }
         }
         _ => found,
     }

@@ -1,7 +1,7 @@
 //! One configuration file.
 
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
@@ -29,6 +29,10 @@ pub fn read(path: &Path) -> Result<String, String> {
     let fail = |cause: String| format!("{}: {cause}", path.display());
     let mut bytes = Vec::new();
     let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    // With nobody writing yet, a pipe would pass for an empty file.
+    if file.as_ref().is_ok_and(|file| file.metadata().is_ok_and(|found| found.file_type().is_fifo())) {
+        return Err(fail("it is a pipe; save the configuration as a file".into()));
+    }
     match file.and_then(|file| file.take(SIZE_LIMIT.0 + 1).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         Err(error) => Err(fail(format!("cannot read the file: {error}"))),

@@ -21,7 +21,7 @@ pub struct Delivery {
     json: String,
     header: Header,
     audit: bool,
-    /// Why the mounts were dropped.
+    /// Why mounts were dropped.
     fault: Option<String>,
     /// The way in is to print the warnings on the container's stderr.
     prints_warnings: bool,
@@ -68,18 +68,20 @@ impl Delivery {
         let mut reach = around.reach();
         let mut plan = Plan::new(&facts, &reach);
         let needs_pin = !config.audit && plan.mounts.iter().any(|mount| mount.source == Source::PidNamespace);
+        let mut fault = None;
         if needs_pin && let Err(cause) = pid_namespace::source(context.state()) {
-            facts.pid_translation = Fact::Unknown(format!("{cause:#}"));
+            facts.pid_translation = Fact::Unknown(fault.insert(format!("{cause:#}")).clone());
             plan = Plan::new(&facts, &reach);
         }
         let mut json = plan.to_json(&facts, &reach);
-        let (mut edits, mut fault) = (Edits::default(), None);
+        let mut edits = Edits::default();
         if !config.audit {
             match Stage::new(context.state(), &host, &facts, &reach, &around).binds(&plan, &json) {
                 Ok(binds) => edits.mounts = binds,
                 Err(cause) if strict => return Err(cause),
                 Err(cause) => {
-                    reach.folder = Err(fault.insert(format!("{cause:#}")).clone());
+                    fault = Some(format!("nothing is mounted: {cause:#}"));
+                    reach.folder = Err(format!("{cause:#}"));
                     plan = Plan::new(&facts, &reach);
                     json = plan.to_json(&facts, &reach);
                 }
@@ -117,7 +119,7 @@ impl Delivery {
         if !warned.is_empty() {
             clauses.push(format!("warnings from {}", warned.join(",")));
         }
-        let trouble = self.fault.map(|cause| format!("nothing is mounted: {cause}")).or(unrecorded);
+        let trouble = self.fault.or(unrecorded);
         let level = if trouble.is_some() || !warned.is_empty() { log::Level::Warn } else { log::Level::Info };
         clauses.extend(trouble.or(self.plan.doubt.clone()));
         if !clauses.is_empty() {

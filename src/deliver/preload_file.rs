@@ -1,4 +1,4 @@
-//! The file that the hooks mount on `/etc/ld.so.preload`: the container's own entries, then the library.
+//! The file that the hooks mount on `/etc/ld.so.preload`: the container's own entries, then gpuhook's.
 
 use std::io::Read;
 
@@ -43,7 +43,7 @@ fn lists_nothing(error: &std::io::Error) -> bool {
     matches!(error.kind(), NotFound | NotADirectory | InvalidInput) || error.raw_os_error() == Some(libc::ELOOP)
 }
 
-pub fn content(own_entries: &[u8], library: &str) -> Vec<u8> {
+pub fn content<'a>(own_entries: &[u8], libraries: impl Iterator<Item = &'a str>) -> Vec<u8> {
     let separator: &[u8] = if own_entries.is_empty() || own_entries.ends_with(b"\n") { b"" } else { b"\n" };
-    [own_entries, separator, library.as_bytes(), b"\n"].concat()
+    [own_entries, separator, libraries.flat_map(|library| [library, "\n"]).collect::<String>().as_bytes()].concat()
 }

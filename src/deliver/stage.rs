@@ -11,7 +11,7 @@ use super::settings::{self, Settings};
 use super::{Bind, Surroundings, Way, pid_namespace, preload_file, store};
 use crate::host::Host;
 use crate::plan::variable::Kind as VariableKind;
-use crate::plan::{Facts, LIBRARY, Plan, Reach, Source, Variable};
+use crate::plan::{Facts, LIBRARY, NVML_LIBRARY, Plan, Reach, Source, Variable};
 use crate::state::StateDir;
 
 pub struct Stage<'a> {
@@ -57,8 +57,9 @@ impl<'a> Stage<'a> {
             Source::Plan => keep(format!("{json}\n").as_bytes()),
             Source::Settings => keep(&self.settings(plan).encode()),
             Source::PreloadFile => {
-                let folder = self.reach.files().map_err(|why| anyhow!("{why}"))?;
-                keep(&preload_file::content(&self.around.own_preloads, &format!("{folder}/{LIBRARY}")))
+                let libraries =
+                    plan.mounts.iter().filter(|mount| matches!(mount.source, Source::Payload(LIBRARY | NVML_LIBRARY)));
+                keep(&preload_file::content(&self.around.own_preloads, libraries.map(|mount| &*mount.destination)))
             }
             Source::PidNamespace => pid_namespace::source(self.state),
             Source::Host(relative) => {

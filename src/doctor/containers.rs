@@ -82,12 +82,12 @@ impl Container {
     }
 
     fn fix(&self) -> String {
-        let (id, mentions) = (quote(&self.id), |mark| self.cgroup.contains(mark) || self.mounts.contains(mark));
+        let (id, mentions) = (quote(&self.id), |mark: &str| self.cgroup.contains(mark) || self.mounts.contains(mark));
         if self.cgroup.contains("kubepods") {
             format!("sudo crictl stop {id}  # the kubelet starts a new one")
         } else if mentions("libpod") || mentions(" /run/.containerenv ") {
             format!("podman restart {id}  # as its owner, once gpuhook is registered")
-        } else if mentions("docker") {
+        } else if mentions("docker") || mentions(&format!("/containers/{}/hostname", self.id)) {
             format!("docker rm -f {id}  # then create it again: a container keeps the runtime that it was created with")
         } else {
             "sudo gpuhook install containerd --via runtime  # then create it again, with the runtime that this prints"

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use super::{Decision, Facts, Plan, Reach};
+use super::{Decision, Facts, Plan, Reach, Source};
 use crate::bytes::Bytes;
 use crate::container::visible;
 use crate::host::Device;
@@ -73,6 +73,8 @@ impl Plan {
             mounts: self
                 .mounts
                 .iter()
+                // How live figures get in depends on --host, and a snapshot is to give its host's plan.
+                .filter(|mount| !matches!(mount.source, Source::Host(_)))
                 .map(|mount| MountReport { destination: &mount.destination, kind: "bind", options })
                 .collect(),
             notes: &self.notes,

@@ -68,6 +68,7 @@ impl Plan {
             self.mount(Source::Payload(PYTHON), inside(PYTHON));
             self.variables.push(Variable::new("PYTHONPATH", inside(PYTHON)));
         }
+        self.variables.retain(|variable| !reach.fixed_lists.contains(&&*variable.name));
         self.locate_figures(facts, folder);
         self.variables.extend([applied, Variable::new(PLAN, inside(PLAN_FILE))]);
 

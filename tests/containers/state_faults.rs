@@ -141,12 +141,18 @@ fn an_upgrade_does_not_disturb_a_running_container() {
 #[test]
 fn the_payload_is_labelled_when_the_spec_has_a_mount_label() {
     each_with_gpu(Way::DISTINCT, |trial| {
+        // runc gives the label to every tmpfs, which a kernel without SELinux refuses.
+        if trial.runtime == Runtime::Runc {
+            trial.spec["mounts"].as_array_mut().unwrap().retain(|mount| mount["type"] == "proc");
+            let dev = crate::support::oci::stand_in_dev(trial.scratch.path("dev"), &[]);
+            trial.bind_dev(&dev);
+        }
         trial.spec["linux"]["mountLabel"] = json!("system_u:object_r:container_file_t:s0:c1,c2");
         let ran = trial.idle().exec(&["sh", "-c", LOOK_AROUND]);
         assert_served(&ran);
         let root = format!("/proc/{}/root", trial.state()["pid"]);
         // The tmpfs has its label as a mount option, which only a kernel with SELinux takes.
-        for (place, _) in payload_mounts(&ran).into_iter().filter(|(place, _)| *place != "/dev/.gpuhook") {
+        for (place, _) in payload_mounts(&ran).into_iter().filter(|(place, _)| !place.ends_with("/.gpuhook")) {
             let mut label = [0; 256];
             let size = rustix::fs::getxattr(format!("{root}{place}"), "security.selinux", &mut label);
             let label = String::from_utf8_lossy(&label[..size.unwrap_or(0)]);

@@ -237,7 +237,11 @@ fn a_rootfs_that_the_host_mounted_read_only() {
     each_with_gpu(Way::DISTINCT, |trial| {
         trial.host.sh(&format!("mount --bind -o ro {0} {0}", trial.rootfs.path.display()));
         trial.sh(LOOK_AROUND);
-        assert_served_unless_prestart(trial, "read-only");
+        match trial.runtime {
+            oci::Runtime::Runc => assert_served_unless_prestart(trial, "read-only"),
+            // crun makes its own bind of the rootfs writable.
+            oci::Runtime::Crun => assert_served(&trial.run()),
+        }
 
         // With a file to mount on, nothing needs to be created.
         trial.rootfs.write("/etc/ld.so.preload", "");

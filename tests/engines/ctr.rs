@@ -17,8 +17,9 @@ fn ctr_containers_and_their_execs_get_the_settings_and_outlive_uninstall() {
         node.start();
         node.import(&Rootfs::new(scratch.path("rootfs")));
         let gpu = nvidia(1)[0].create_in(&scratch.path("dev"));
+        let gpu = format!("type=bind,src={},dst=/dev/nvidia0,options=rbind", gpu.display());
         let run = |id: &str, flags: &[&str], command: &[&str]| {
-            node.ctr_run(id).arg("--device").arg(&gpu).args(flags).args([IMAGE, id]).args(command).run()
+            node.ctr_run(id).arg("--mount").arg(&gpu).args(flags).args([IMAGE, id]).args(command).run()
         };
         assert!(has_settings(run("once", &["--rm", "--runc-binary", wrapper], &["env"])));
 

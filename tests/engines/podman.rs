@@ -58,6 +58,14 @@ fn a_toolbx_shaped_container_gets_the_settings_in_exec() {
     let podman = Podman::rootless(&scratch, Runtime::Crun);
     podman.import_plain();
     let dev = stand_in_dev(scratch.path("dev"), &nvidia(1));
+    // A privileged container gets each of the machine's devices, and so needs a place for each.
+    let nodes = walkdir::WalkDir::new("/dev").same_file_system(true).into_iter().flatten();
+    for node in nodes.filter(|entry| !entry.file_type().is_dir() && !entry.path_is_symlink()) {
+        let place = format!("dev/{}", node.path().strip_prefix("/dev").unwrap().display());
+        if scratch.path(&place).symlink_metadata().is_err() {
+            scratch.write(&place, "");
+        }
+    }
     let toolbx = [
         "--userns=keep-id".into(),
         "--user=root:root".into(),

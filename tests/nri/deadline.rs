@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::protocol::assert_adjusts;
 use crate::runtime::{Adjustment, Container, Runtime, Service};
 use crate::support::hosts::HostDir;
-use crate::support::nvml::{Fault, Nvml, StandIn};
+use crate::support::nvml::{self, Fault, Nvml, StandIn};
 use crate::support::oci::wait_until;
 use crate::support::{Run, Scratch};
 use crate::{CUDA_NORM, service, wait_for_log};
@@ -64,18 +64,20 @@ fn the_cache_is_warmed_at_start_and_when_the_driver_arrives_later() {
         let scratch = Scratch::new();
         // Slower than a container may wait.
         let slow = Nvml { delay: Duration::from_millis(1600), ..Nvml::new(2, 100) };
-        let nvml = slow.install(&scratch);
+        let no_driver = Nvml { fault: Fault::Error(nvml::DRIVER_NOT_LOADED), ..Nvml::new(0, 100) };
+        let nvml = if late { &no_driver } else { &slow }.install(&scratch);
         let host = if late { HostDir::new(&scratch) } else { HostDir::nvidia(&scratch, &slow) };
         let service = on_host(&scratch, &host, &nvml);
         let mut runtime = service.connect();
         if late {
-            wait_until("the first round has unpacked the payload", || scratch.path("state").exists());
+            wait_until("the first round has found no driver", || !nvml.starts().is_empty());
             std::thread::sleep(Duration::from_millis(500));
+            nvml.set(&slow);
             HostDir::nvidia(&scratch, &slow);
         }
         wait_until("the probe has ended", || nvml.calls().iter().any(|(_, name)| name == "nvmlShutdown"));
         assert_adjusts(&mut runtime);
-        assert_eq!(nvml.starts().len(), 1);
+        assert_eq!(nvml.starts().len(), 1 + usize::from(late));
     }
 }
 

@@ -26,7 +26,8 @@ fn passes(compiler: &[&str], caller_flags: &[&str], loader: &[&str]) {
     compile(cc(&["-shared", "-fPIC", "-DLIBRARY", &format!("-Wl,-soname,{NVML}")]), SOURCE, &[], &library);
     let linked = caller_flags.contains(&"-DLINKED").then_some(&*library);
     let caller = compile(cc(caller_flags), SOURCE, linked.as_slice(), &scratch.path("caller"));
-    bundle.rootfs.add_program(caller, "/caller");
+    // Its libraries are in the rootfs already.
+    bundle.rootfs.copy(caller, "/caller");
     bundle.bind(&sysroot(), "/old", &["ro"]).grant(&oci::nvidia(1)).through_wrapper(&EXAMPLE);
     bundle.args(&[loader, &["/caller"]].concat());
 

@@ -4,6 +4,6 @@
 . "$(dirname "$0")/common.sh"
 
 debian_packages binutils rpm
-conda_forge glibc-2.28 --no-deps sysroot_linux-64=2.28
+conda_forge glibc-2.28 sysroot_linux-64=2.28
 # The machine's own libgcc_s needs a newer C library.
 conda_forge libgcc --no-deps libgcc

@@ -12,6 +12,7 @@ pub mod nvml;
 pub mod oci;
 pub mod podman;
 pub mod rootfs;
+pub mod specs;
 
 use std::fs;
 use std::io::Write;

@@ -33,6 +33,9 @@ pub fn find(state: &StateDir, name: &str) -> anyhow::Result<Value> {
     Ok(report)
 }
 
+/// Gives the full name of a container that matches.
+type Test<'a> = &'a dyn Fn(&Header) -> Option<String>;
+
 /// A whole id, else a name, else an id's start. A name that was used again means its newest container.
 fn choose(state: &StateDir, name: &str) -> anyhow::Result<PathBuf> {
     let folder = state.join(records::FOLDER);
@@ -51,7 +54,7 @@ fn choose(state: &StateDir, name: &str) -> anyhow::Result<PathBuf> {
         (format!("/{whole}").ends_with(&format!("/{name}")) || header.pod.as_deref() == Some(name)).then_some(whole)
     };
     let is_prefix = |header: &Header| header.id.starts_with(name).then(|| header.id.clone());
-    let tests: [&dyn Fn(&Header) -> Option<String>; 3] = [&is_id, &is_name, &is_prefix];
+    let tests: [Test; 3] = [&is_id, &is_name, &is_prefix];
     for test in tests.into_iter().filter(|_| !name.is_empty()) {
         let mut matches = all.iter().filter_map(|(header, path)| Some((test(header)?, *path)));
         let Some((first, path)) = matches.next() else { continue };

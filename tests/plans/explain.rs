@@ -1,0 +1,125 @@
+//! `explain` as a command: its input, its text and its exit status.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::Plan;
+use crate::support::{GPUHOOK, Ran, Run, Scratch, specs};
+
+fn explain(line: &str) -> Ran {
+    Scratch::new().gpuhook().args(["--example", "b200-nvlink", "explain"]).args(line.split_whitespace()).run()
+}
+
+#[test]
+fn every_rule_has_an_aligned_line() {
+    let text = explain("").exits(0).stdout;
+    let column = text.lines().find_map(|line| line.find("OUTCOME")).unwrap();
+    for decision in Plan::on("b200-nvlink", "").0["decisions"].as_array().unwrap() {
+        let line = text.lines().find(|line| line.starts_with(decision["rule"].as_str().unwrap())).unwrap();
+        assert!(line[column..].starts_with(decision["outcome"].as_str().unwrap()), "{line}");
+        assert!(line.ends_with(decision["reason"].as_str().unwrap()), "{line}");
+    }
+    assert!(text.contains("8 × NVIDIA B200") && text.contains("FLASHINFER_USE_CUDA_NORM=1"), "{text}");
+}
+
+#[test]
+fn a_terminal_gets_colour_and_folded_lines() {
+    let scratch = Scratch::new();
+    let on_terminal = |variable: &str| {
+        let line = format!(
+            "stty cols 90; env -i TERM=xterm {variable} {GPUHOOK} {} explain --example strix-halo",
+            scratch.flags().join(" ")
+        );
+        Command::new("script").args(["-qec", &line, "/dev/null"]).ok().stdout
+    };
+    assert!(on_terminal("").contains("\x1b[32mapplied"));
+    let plain = on_terminal("NO_COLOR=1");
+    assert!(plain.contains("applied") && !plain.contains('\x1b'), "{plain}");
+    assert!(plain.lines().all(|line| line.chars().count() <= 90), "{plain}");
+}
+
+#[test]
+fn a_file_a_bundle_and_stdin_give_one_plan() {
+    let (scratch, spec) = (Scratch::new(), specs::with_nvidia([2, 5]));
+    let saved_on_windows = format!("\u{feff}{spec:#}").replace('\n', "\r\n");
+    let file = scratch.write("bundle/config.json", saved_on_windows);
+    let expected = Plan::of_spec("b200-nvlink", &spec);
+    assert_eq!((&expected.0["schema"], expected.devices()), (&json!(1), 2));
+    for path in [&*file, file.parent().unwrap()] {
+        assert_eq!(Plan::on("b200-nvlink", path.to_str().unwrap()).0, expected.0);
+    }
+}
+
+#[test]
+fn a_broken_spec_exits_2_with_the_file_the_position_and_the_cause() {
+    let scratch = Scratch::new();
+    let file = scratch.write("config.json", "{\n  \"process\": {\"env\": [1]}\n}");
+    let error = explain(file.to_str().unwrap()).exits(2).stderr;
+    assert!(error.contains(&format!("{}: line 2, column 23: invalid type", file.display())), "{error}");
+    assert!(explain("/no/such/file").exits(2).stderr.contains("/no/such/file"));
+}
+
+#[test]
+fn bad_flags_exit_2_and_show_a_good_one() {
+    for (line, hint) in [
+        ("--memory lots", "24g"),
+        ("--cpus many", "1.5"),
+        ("--gpus some", "device=0,1"),
+        ("--device nvidia0", "/dev/nvidia0"),
+        ("--via docker", "precreate"),
+        ("config.json --gpus all", "cannot be used with"),
+    ] {
+        assert!(explain(line).exits(2).stderr.contains(hint), "{line}");
+    }
+}
+
+#[test]
+fn gpus_are_chosen_as_for_docker() {
+    for (line, count) in
+        [("", 8), ("--gpus all", 8), ("--gpus 3", 3), ("--gpus \"device=1,4\"", 2), ("--device nvidia.com/gpu=7", 1)]
+    {
+        assert_eq!(Plan::on("b200-nvlink", line).devices(), count, "{line}");
+    }
+    assert_eq!(Plan::on("mi300x", "--gpus 2").devices(), 2);
+    assert_eq!(Plan::on("strix-halo", "--device /dev/kfd --device /dev/dri").devices(), 1);
+}
+
+#[test]
+fn strict_exits_1_on_any_warning() {
+    explain("--strict --shm-size 1g").exits(0);
+    assert!(explain("--strict --shm-size 64m").exits(1).stdout.contains("--shm-size=1g"));
+    // A rule that both edits and warns.
+    Scratch::new().gpuhook().args(["explain", "--example", "strix-halo", "--strict", "--json"]).run().exits(1);
+}
+
+#[test]
+fn a_way_that_cannot_add_arguments_names_one_that_can() {
+    for way in ["prestart", "nri"] {
+        let plan = Plan::on("rtx4090-pcie", &format!("--via {way} -- vllm serve m"));
+        assert_eq!(plan.expect("custom-all-reduce", "applied", &["not added", "runtime"]).0["args"], json!([]));
+    }
+}
+
+#[test]
+fn nri_does_not_claim_a_list_that_is_set_twice() {
+    let twice = "-e LD_PRELOAD=/a.so -e LD_PRELOAD=/b.so";
+    let plan = Plan::on("gb10", &format!("--via nri {twice}"));
+    assert!(plan.0["decisions"].to_string().contains("LD_PRELOAD is set twice"));
+    assert_eq!(plan.variable("LD_PRELOAD"), None);
+    assert_eq!(Plan::on("gb10", twice).variable("LD_PRELOAD"), Some("/b.so:/dev/.gpuhook/libgpuhook.so"));
+}
+
+#[test]
+fn a_dry_run_is_the_plan_that_the_hook_delivers() {
+    let (scratch, spec) = (Scratch::new(), specs::with_amd().to_string());
+    let gpuhook =
+        |args: &[&str]| scratch.gpuhook().args(["--example", "strix-halo"]).args(args).feed(&spec).exits(0).json();
+    let dry = gpuhook(&["explain", "--json", "--via", "precreate", "-"]);
+    assert!(!scratch.path("state").exists());
+    let edited = gpuhook(&["hook", "precreate"]);
+    let mount =
+        edited["mounts"].as_array().unwrap().iter().find(|mount| mount["destination"] == dry["env"]["GPUHOOK_PLAN"]);
+    let delivered = std::fs::read(mount.unwrap()["source"].as_str().unwrap()).unwrap();
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&delivered).unwrap(), dry);
+}
