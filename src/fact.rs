@@ -45,10 +45,6 @@ impl<T> Fact<T> {
         }
     }
 
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Fact<U> {
-        self.and_then(|value| Fact::Known(change(value)))
-    }
-
     pub fn and_then<U>(self, next: impl FnOnce(T) -> Fact<U>) -> Fact<U> {
         match self {
             Self::Known(value) => next(value),

@@ -1,25 +1,29 @@
 //! gpuhook gives each container the settings that its host's GPUs need.
 //!
-//! The product is the `gpuhook` binary; `docs/contributing.md` maps the modules.
+//! The product is the `gpuhook` binary, and this library is no interface for other programs.
+//! `docs/contributing.md` maps the modules.
 
-pub mod bytes;
-pub mod cli;
-pub mod config;
-pub mod container;
-pub mod context;
-pub mod deliver;
-pub mod doctor;
-pub mod fact;
-pub mod host;
-pub mod image;
-pub mod install;
-pub mod logging;
-pub mod options;
-pub mod plan;
-pub mod processes;
-pub mod rules;
-pub mod state;
-pub mod text;
-pub mod user;
+mod bytes;
+mod cli;
+mod config;
+mod container;
+mod context;
+mod deliver;
+mod doctor;
+mod fact;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
+mod host;
+mod image;
+mod install;
+mod logging;
+mod options;
+mod plan;
+mod processes;
+mod rules;
+mod state;
+mod text;
+mod user;
 
 pub use cli::main;

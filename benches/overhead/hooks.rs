@@ -38,6 +38,8 @@ fn cgroup(container: usize) -> String {
 
 fn with_all_of_amd() -> Value {
     let mut spec = specs::with_amd();
+    // Earns a warning, so that there is a plan to deliver.
+    spec["mounts"][1]["options"] = json!(["size=64m"]);
     oci::push(&mut spec["mounts"], json!({"destination": "/dev/dri", "type": "bind", "source": "/dev/dri"}));
     spec
 }
@@ -66,7 +68,7 @@ pub fn starts() {
     let under_new_id = |round: usize| {
         fed(on_nvidia(), &scratch.write("new.json", eight.to_string().replace(&cgroup(0), &cgroup(round + 1))))
     };
-    let cat = |_| fed(Command::new("cat"), &plain);
+    let cat = |_| fed(Command::new("/bin/cat"), &plain);
     let [cat_time, copy, none, again, new] = race::medians(
         ROUNDS,
         [
@@ -94,7 +96,7 @@ pub fn starts() {
         }
         None => eprintln!("not measured: the MI300X capture is not in GPUHOOK_TEST_CAPTURES"),
     }
-    let baseline = format!("{} (`cat`)", mebibytes(race::peak_kib(&Command::new("cat"), &plain)));
+    let baseline = format!("{} (`cat`)", mebibytes(race::peak_kib(&Command::new("/bin/cat"), &plain)));
     row("A hook's peak memory", mebibytes(peak), baseline, mebibytes(peak), "≤ 5 MiB", peak <= 5 << 10);
 }
 

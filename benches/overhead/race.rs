@@ -16,8 +16,8 @@ pub fn medians<const N: usize>(rounds: usize, runners: [Runner; N]) -> [Duration
     for round in 0..rounds + rounds / 10 {
         for position in (0..N).map(|turn| (turn + round) % N) {
             let mut command = runners[position](round);
-            // Cargo's library path would make every loader search it.
-            command.env_remove("LD_LIBRARY_PATH").stdout(Stdio::null()).stderr(Stdio::null());
+            // Cargo's library path would slow every loader, and a locale would slow `cat` alone.
+            command.env_clear().stdout(Stdio::null()).stderr(Stdio::null());
             let started = Instant::now();
             let status = command.status().unwrap();
             times[position].push(started.elapsed());

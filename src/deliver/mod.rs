@@ -1,7 +1,7 @@
 //! The ways in: each takes a container from an engine and applies its plan.
 
 mod delivery;
-mod edit;
+pub mod edit;
 pub mod guard;
 pub mod nri;
 pub mod payload;
@@ -20,7 +20,7 @@ mod sweep;
 
 use std::path::{Path, PathBuf};
 
-pub use delivery::{Delivery, prepare};
+pub use delivery::prepare;
 pub use reach::Surroundings;
 
 use crate::container::Spec;

@@ -255,7 +255,7 @@ pub struct TpuDetails {
 /// Peer access from one device to another. As a [`Fact`], absent means that there is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
-    NvLink,
+    Nvlink,
     Xgmi,
     Pcie,
 }

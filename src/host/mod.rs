@@ -3,7 +3,8 @@
 mod amd;
 mod device;
 mod files;
-mod fuzzing;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod json;
 mod nvidia;
 mod pci;
@@ -20,7 +21,6 @@ use std::time::Duration;
 pub use amd::arch as amd_arch;
 pub use device::*;
 pub use files::Files;
-pub use fuzzing::{exercise_kfd, exercise_snapshot};
 pub use nvidia::Probe;
 pub use snapshot::Snapshot;
 pub use survey::Survey;

@@ -13,6 +13,7 @@ pub use target::{Code, Target};
 pub use tree::{Binary, Progress, Survey};
 
 /// The targets of a binary that is in memory. It reaches every parser, so it is what to fuzz.
+#[cfg(feature = "fuzzing")]
 pub fn targets_in(bytes: &[u8]) -> Result<Vec<String>, String> {
     let mut code = Code::default();
     let whole = source::Span::new(&bytes, bytes.len() as u64);

@@ -19,14 +19,17 @@ pub fn add(plan: &mut Plan, request: &Request, socket: Option<&str>) {
     words.extend(request.flags.iter().map(String::as_str).chain(["nri"]));
     words.extend(socket.filter(|path| !path.is_empty()).into_iter().flat_map(|path| ["--socket", path]));
     let command: Vec<_> = words.iter().map(|word| quote(word).replace('$', "$$")).collect();
-    let mut start = format!("ExecStart={}\n", command.join(" "));
+    let command = command.join(" ");
+    let (prepare, mut start) = (format!("ExecStartPre=-+{command} --prepare\n"), format!("ExecStart={command}\n"));
     let is_protected = |path: &&str| PROTECTED.iter().any(|folder| Path::new(path).starts_with(folder));
     if let Some(state) = flag_value(request.flags, "--state-dir").filter(is_protected) {
-        // The sandbox leaves writable only a folder that exists when the service starts.
-        let (create, state) = (quote(state).replace('$', "$$"), quote(&format!("-{state}")));
-        start = format!("ExecStartPre=+/bin/mkdir -p {create}\n{start}ReadWritePaths={state}\n");
+        start += &format!("ReadWritePaths={}\n", quote(&format!("-{state}")));
     }
-    let lines = TEMPLATE.split_inclusive('\n').map(|line| if line.starts_with("ExecStart=") { &start } else { line });
+    let lines = TEMPLATE.split_inclusive('\n').map(|line| match line.split_once('=') {
+        Some(("ExecStartPre", _)) => &prepare,
+        Some(("ExecStart", _)) => &start,
+        _ => line,
+    });
     plan.whole.push((Path::new(FOLDER).join(UNIT), Content::new(lines.collect::<String>(), 0o644)));
     let wanted = Path::new(FOLDER).join("multi-user.target.wants").join(UNIT);
     plan.whole.push((wanted, Content::Symlink(Path::new("..").join(UNIT))));

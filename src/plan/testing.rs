@@ -75,7 +75,7 @@ impl Case {
 
     /// NVLink where `has` says so.
     pub fn linked(self, has: fn(usize, usize) -> bool) -> Self {
-        self.links(move |from, to| has(from, to).then_some(Link::NvLink).into())
+        self.links(move |from, to| has(from, to).then_some(Link::Nvlink).into())
     }
 
     pub fn facts(&self) -> Facts<'_> {

@@ -40,7 +40,7 @@ mod tests {
         };
         assert!(sets(Some(Link::Pcie), Iommu::Translating));
         assert!(!sets(Some(Link::Pcie), Iommu::Passthrough));
-        assert!(!sets(Some(Link::NvLink), Iommu::Translating));
+        assert!(!sets(Some(Link::Nvlink), Iommu::Translating));
         assert!(!sets(None, Iommu::Translating));
     }
 }

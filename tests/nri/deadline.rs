@@ -75,7 +75,10 @@ fn the_cache_is_warmed_at_start_and_when_the_driver_arrives_later() {
             nvml.set(&slow);
             HostDir::nvidia(&scratch, &slow);
         }
-        wait_until("the probe has ended", || nvml.calls().iter().any(|(_, name)| name == "nvmlShutdown"));
+        let is_last_probe = |pid: &u32| nvml.starts().get(usize::from(late)) == Some(pid);
+        wait_until("the probe has ended", || {
+            nvml.calls().iter().any(|(pid, name)| name == "nvmlShutdown" && is_last_probe(pid))
+        });
         assert_adjusts(&mut runtime);
         assert_eq!(nvml.starts().len(), 1 + usize::from(late));
     }

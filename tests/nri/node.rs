@@ -35,11 +35,12 @@ impl Node {
     pub fn start_service(&self, name: &str) -> Daemon {
         let unit = fs::read_to_string(self.containerd.file("/etc/systemd/system/gpuhook-nri.service")).unwrap();
         let command = |key: &str| {
-            let line = unit.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+            let line = unit.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim_start_matches(['-', '+']);
             let mut shell = self.containerd.command("sh");
             shell.args(["-c", &format!("exec {line}")]);
             shell
         };
+        command("ExecStartPre=").ok();
         let service = self.containerd.spawn(name, &mut command("ExecStart="));
         wait_for_registrations(&service, 1);
         service

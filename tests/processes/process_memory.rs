@@ -154,3 +154,12 @@ fn says_why_the_namespace_cannot_be_had_and_takes_a_pin_from_the_host() {
         assert!(hook().stdout.contains("libgpuhook-nvml.so"));
     }
 }
+
+#[test]
+fn the_nri_service_is_given_its_pin_beforehand_if_the_rule_is_on() {
+    for (scratch, is_pinned) in [(enabled(), true), (crate::support::Scratch::new(), false)] {
+        let host = oci::Namespace::new();
+        host.command(GPUHOOK).args(scratch.flags()).args(["nri", "--prepare"]).ok();
+        assert_eq!(host.mount_points().contains(&scratch.path("state/host-pidns").display().to_string()), is_pinned);
+    }
+}

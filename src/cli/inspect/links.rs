@@ -12,7 +12,7 @@ const MOST_ROWS: usize = 16;
 
 pub fn json_name(link: &Fact<Link>) -> Option<&'static str> {
     match link {
-        Fact::Known(Link::NvLink) => Some("nvlink"),
+        Fact::Known(Link::Nvlink) => Some("nvlink"),
         Fact::Known(Link::Xgmi) => Some("xgmi"),
         Fact::Known(Link::Pcie) => Some("pcie"),
         Fact::Absent => Some("none"),
@@ -22,7 +22,7 @@ pub fn json_name(link: &Fact<Link>) -> Option<&'static str> {
 
 fn cell(link: &Fact<Link>) -> (Style, &'static str) {
     match link {
-        Fact::Known(Link::NvLink) => (GOOD, "NVLink"),
+        Fact::Known(Link::Nvlink) => (GOOD, "NVLink"),
         Fact::Known(Link::Xgmi) => (GOOD, "XGMI"),
         Fact::Known(Link::Pcie) => (PLAIN, "PCIe"),
         Fact::Absent => (WARNING, "none"),

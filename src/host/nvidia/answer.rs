@@ -65,7 +65,7 @@ pub struct Gpu {
 pub enum Peer {
     #[serde(rename = "self")]
     Itself,
-    NvLink,
+    Nvlink,
     Pcie,
     None,
     Unknown,

@@ -189,7 +189,7 @@ impl Library {
                 .map_or(P2P_UNKNOWN, |()| status)
         };
         match status(P2P_READ) {
-            P2P_OK if status(P2P_NVLINK) == P2P_OK => Peer::NvLink,
+            P2P_OK if status(P2P_NVLINK) == P2P_OK => Peer::Nvlink,
             P2P_OK => Peer::Pcie,
             P2P_UNKNOWN.. => Peer::Unknown,
             _ => Peer::None,

@@ -134,7 +134,7 @@ pub fn link(answer: Option<&Answer>, from: &NvidiaDetails, to: &NvidiaDetails) -
         return Fact::Unknown("only NVML can tell peer access, and it gave no answer".into());
     };
     match answer.gpus.get(from.index as usize).and_then(|gpu| gpu.peers.get(to.index as usize)) {
-        Some(Peer::NvLink) => Fact::Known(Link::NvLink),
+        Some(Peer::Nvlink) => Fact::Known(Link::Nvlink),
         Some(Peer::Pcie) => Fact::Known(Link::Pcie),
         Some(Peer::None | Peer::Itself) => Fact::Absent,
         Some(Peer::Unknown) | None => Fact::Unknown("NVML did not give the peer access of this pair".into()),
