@@ -39,6 +39,7 @@ fn main() {
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
     let out = PathBuf::from(variable("OUT_DIR"));
     let preload = Path::new(&variable("CARGO_MANIFEST_DIR")).join("preload");
+    link_unwinder_statically();
     let mut files = Vec::new();
     for (folder, name) in LIBRARIES {
         compile(&preload.join(folder), &out.join(name));
@@ -56,6 +57,15 @@ fn main() {
     let digest: String = digest.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect();
     let code = format!("const DIGEST: &str = {digest:?};\nstatic FILES: &[(&str, &[u8])] = &[{list}];\n");
     fs::write(out.join("payload.rs"), code).expect("OUT_DIR is writable");
+}
+
+/// Loading `libgcc_s` would take a tenth of a hook's time.
+fn link_unwinder_statically() {
+    let linker = env::var("RUSTC_LINKER").unwrap_or("cc".into());
+    let found = Command::new(linker).arg("-print-file-name=libgcc_eh.a").output();
+    if found.is_ok_and(|found| found.stdout.starts_with(b"/")) {
+        println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
+    }
 }
 
 fn variable(name: &str) -> String {

@@ -22,6 +22,8 @@ pub fn whole_runs() {
     let bare = bundle.spec.clone();
     let hooked = bundle.hook("prestart", &EXAMPLE).spec.clone();
     bundle.spec = bare.clone();
+    let mut empty_hook = bare.clone();
+    empty_hook["hooks"] = json!({"prestart": [{"path": "/bin/true"}]});
     bundle.spec["root"]["path"] = json!(bundle.rootfs.path);
     let for_precreate = scratch.write("precreate.json", bundle.spec.to_string());
     bundle.precreate(&EXAMPLE);
@@ -42,10 +44,11 @@ pub fn whole_runs() {
             .arg(format!("{round:064x}"));
         runtime
     };
-    let [bare, prestart, edited, precreate, wrapper] = race::medians(
+    let [bare, floor, prestart, edited, precreate, wrapper] = race::medians(
         300,
         [
             &|round| run(Command::new(&runc), &bare, round),
+            &|round| run(Command::new(&runc), &empty_hook, round),
             &|round| run(Command::new(&runc), &hooked, 1000 + round),
             &|round| run(Command::new(&runc), &bundle.spec, round),
             &|_| fed(gpuhook(&["hook", "precreate"]), &for_precreate),
@@ -55,6 +58,7 @@ pub fn whole_runs() {
     for (way, time) in [("prestart", prestart), ("precreate", precreate + edited), ("runtime", wrapper)] {
         ratio_row(&format!("A whole `runc run` with 8 GPUs, through `{way}`"), time, (bare, "without gpuhook"), 1.1);
     }
+    ratio_row("For scale: the same with `/bin/true` as its prestart hook", floor, (bare, "without"), 1.1);
 }
 
 pub fn library() {

@@ -7,8 +7,8 @@ use crate::fact::Fact;
 /// Absent means that nothing but the host's memory bounds it.
 pub fn size(spec: &Spec) -> Fact<Bytes> {
     // A later mount on `/dev` hides an earlier one on `/dev/shm`.
-    let is_shm = |mount: &&super::spec::Mount| mount.is_at("/dev/shm".as_ref());
-    let Some(mount) = spec.mounts.iter().rev().find(|mount| is_shm(mount) || mount.is_at("/dev".as_ref())) else {
+    let is_shm = |mount: &&super::spec::Mount| mount.is_at("/dev/shm");
+    let Some(mount) = spec.mounts.iter().rev().find(|mount| is_shm(mount) || mount.is_at("/dev")) else {
         return Fact::Unknown("the spec mounts nothing at /dev/shm".into());
     };
     if !mount.is_bind() {

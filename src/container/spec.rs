@@ -218,8 +218,8 @@ impl Spec {
     }
 
     /// The mount that ends up at `destination`.
-    pub fn mount_at(&self, destination: impl AsRef<Path>) -> Option<&Mount> {
-        self.mounts.iter().rev().find(|mount| mount.is_at(destination.as_ref()))
+    pub fn mount_at(&self, destination: &str) -> Option<&Mount> {
+        self.mounts.iter().rev().find(|mount| mount.is_at(destination))
     }
 
     pub fn namespace(&self, kind: &str) -> Option<&Namespace> {
@@ -229,8 +229,11 @@ impl Spec {
 
 impl Mount {
     /// Runtimes take `dev`, `/dev/` and `/dev` as the same destination.
-    pub fn is_at(&self, path: &Path) -> bool {
-        Path::new(self.destination.trim_start_matches('/')) == path.strip_prefix("/").unwrap_or(path)
+    pub fn is_at(&self, path: &str) -> bool {
+        let path = path.trim_start_matches('/');
+        // The first test is for speed alone: most mounts fail it.
+        let last_byte = self.destination.trim_end_matches(['/', '.']).as_bytes().last();
+        last_byte == path.as_bytes().last() && Path::new(self.destination.trim_start_matches('/')) == Path::new(path)
     }
 
     pub fn is_bind(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Whether a runtime can make a mount point in a rootfs. A mount that fails stops the container,
 //! so any doubt is a no.
 
+use std::borrow::Cow;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::path::{Component, Path, PathBuf};
@@ -25,7 +26,11 @@ impl Kind {
 }
 
 /// A mount's destination as an absolute path without `..`.
-pub fn clean(destination: &str) -> PathBuf {
+pub fn clean(destination: &str) -> Cow<'_, str> {
+    let is_plain = |names: &str| names.split('/').all(|name| !matches!(name, "" | "." | ".."));
+    if destination.strip_prefix('/').is_some_and(is_plain) {
+        return destination.into();
+    }
     let mut path = PathBuf::from("/");
     for component in Path::new(destination).components() {
         match component {
@@ -34,14 +39,19 @@ pub fn clean(destination: &str) -> PathBuf {
             _ => {}
         }
     }
-    path
+    path.to_string_lossy().into_owned().into()
+}
+
+/// Whether a clean path is `folder`, or lies in it.
+pub fn is_under(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// Checks a destination that lies on the rootfs itself.
 pub fn check(spec: &Spec, rootfs: &Rootfs, destination: &str, kind: Kind) -> Result<(), String> {
     let mut steps: Vec<&Path> = Path::new(destination).ancestors().collect();
     steps.reverse();
-    let mut parent = None;
+    let (mut parent, mounted) = (None, mount_points(spec));
     for &step in &steps {
         let entry = match rootfs.resolve(step, OFlags::PATH | OFlags::NOFOLLOW) {
             Ok(entry) => Some(entry),
@@ -55,8 +65,8 @@ pub fn check(spec: &Spec, rootfs: &Rootfs, destination: &str, kind: Kind) -> Res
             let name = if wanted == FileType::Directory { "folder" } else { "file" };
             return Err(format!("{} in the image is not a plain {name}", step.display()));
         }
-        if spec.mounts.iter().any(|mount| clean(&mount.destination) == step)
-            || (parent.is_some() && wanted == FileType::Directory && is_mounted_on_by_link(spec, rootfs, step))
+        if mounted.iter().any(|place| step.as_os_str() == &**place)
+            || (parent.is_some() && wanted == FileType::Directory && is_mounted_on_by_link(&mounted, rootfs, step))
         {
             return Err(format!("{} is a volume, and gpuhook creates nothing in one", step.display()));
         }
@@ -76,20 +86,33 @@ pub fn check_dev(spec: &Spec, rootfs: &Rootfs) -> Result<(), String> {
     if is_link && identity(rootfs, "/dev".as_ref()).is_none() {
         return Err("/dev in the image is a symlink to nowhere".into());
     }
-    if is_link && is_mounted_on_by_link(spec, rootfs, "/dev".as_ref()) {
+    if is_link && is_mounted_on_by_link(&mount_points(spec), rootfs, "/dev".as_ref()) {
         return Err("/dev in the image is a symlink to a volume".into());
     }
     Ok(())
 }
 
 /// Whether a mount under another name lands on `folder`, since runtimes follow the image's symlinks.
-fn is_mounted_on_by_link(spec: &Spec, rootfs: &Rootfs, folder: &Path) -> bool {
+fn is_mounted_on_by_link(mounted: &[Cow<str>], rootfs: &Rootfs, folder: &Path) -> bool {
     let Some(wanted) = identity(rootfs, folder) else { return false };
-    let destinations = spec.mounts.iter().map(|mount| clean(&mount.destination));
-    // These are mounted over, so the image has no say in what lies below them.
-    let is_elsewhere =
-        |path: &PathBuf| path != folder && !["/dev", "/proc", "/sys"].iter().any(|top| path.starts_with(top));
-    destinations.filter(is_elsewhere).any(|path| identity(rootfs, &path) == Some(wanted))
+    // The image has no say in what lies below a folder that it lacks, or that is mounted over.
+    let mut settled = vec!["/dev", "/proc", "/sys"];
+    for place in mounted.iter().filter(|place| folder.as_os_str() != &***place) {
+        if settled.iter().any(|top| is_under(place, top)) {
+            continue;
+        }
+        let top = place[1..].find('/').map_or(&**place, |end| &place[..=end]);
+        match identity(rootfs, Path::new(&**place)) {
+            Some(found) if found == wanted => return true,
+            None if settled.len() < 16 && identity(rootfs, top.as_ref()).is_none() => settled.push(top),
+            _ => {}
+        }
+    }
+    false
+}
+
+fn mount_points(spec: &Spec) -> Vec<Cow<'_, str>> {
+    spec.mounts.iter().map(|mount| clean(&mount.destination)).collect()
 }
 
 fn identity(rootfs: &Rootfs, folder: &Path) -> Option<(u64, u64)> {

@@ -16,13 +16,12 @@ pub fn own_entries(spec: &Spec, rootfs: &Rootfs, way: Way) -> Result<Vec<u8>, St
     if way != Way::Prestart {
         place::check(spec, rootfs, PRELOAD_FILE, Kind::File).map_err(refuse)?;
     }
-    let cover =
-        spec.mounts.iter().rev().find(|mount| mount.is_at(PRELOAD_FILE.as_ref()) || mount.is_at("/etc".as_ref()));
+    let cover = spec.mounts.iter().rev().find(|mount| mount.is_at(PRELOAD_FILE) || mount.is_at("/etc"));
     let file = match cover
         .filter(|mount| mount.is_bind())
         .and_then(|mount| Some((mount, spec.on_host(mount.source.as_ref())?)))
     {
-        Some((mount, volume)) if mount.is_at("/etc".as_ref()) => {
+        Some((mount, volume)) if mount.is_at("/etc") => {
             Rootfs::open(&volume).and_then(|etc| etc.open_file("ld.so.preload"))
         }
         Some((_, source)) => Rootfs::open("/".as_ref()).and_then(|host| host.open_file(source)),

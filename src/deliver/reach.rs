@@ -71,7 +71,7 @@ impl<'a> Surroundings<'a> {
         let folder = if is_own_tmpfs { in_dev } else { in_root };
         let is_in_the_way = |destination: &str| {
             let destination = place::clean(destination);
-            destination.starts_with(folder) || (folder == in_root && destination.parent().is_none())
+            place::is_under(&destination, folder) || (folder == in_root && destination == "/")
         };
         if self.spec.mounts.iter().any(|mount| is_in_the_way(&mount.destination)) {
             return Err(format!("the container has a mount of its own on {folder}"));

@@ -1,7 +1,9 @@
 //! What was decided for each container: one file, with a header line and then the plan's line.
+//! A plan that was mounted is in the store already, and is not repeated.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -15,6 +17,8 @@ use crate::state::{self, StateDir};
 use crate::text;
 
 pub const FOLDER: &str = "records";
+/// Which containers ran is not every user's business.
+const MODE: u32 = 0o600;
 const LONGEST_NAME: usize = 1024;
 
 /// Which container. Ids that people choose are unique only within a `scope`: the runtime's `--root`.
@@ -56,7 +60,7 @@ pub struct Header {
     pub failure: Option<String>,
     /// What the wrapper gives to `exec`.
     pub variables: Vec<Variable>,
-    /// The mount sources in the store, by name.
+    /// The mount sources in the store, by name. The plan's is first.
     pub files: Vec<String>,
     /// Paths of which one exists for as long as the container does.
     pub signs_of_life: Vec<PathBuf>,
@@ -103,15 +107,20 @@ pub struct Record {
 /// Returns whether the record is new. One that says the same already is only made recent.
 pub fn write(state: &StateDir, header: &Header, plan: Option<&str>) -> io::Result<bool> {
     let path = state.join(FOLDER).join(&header.file_name);
-    let content = format!("{}\n{}\n", to_json(header), plan.unwrap_or_default());
-    let old = File::open(&path);
-    if let Ok(file) = &old
-        && io::read_to_string(file).is_ok_and(|old| old == content)
+    let content = format!("{}\n{}", to_json(header), plan.filter(|_| header.files.is_empty()).unwrap_or_default());
+    // Made in place, which costs half as much: to its readers, a record that is cut short is none.
+    let is_new = match File::options().write(true).create_new(true).mode(MODE).open(&path) {
+        Ok(mut file) => {
+            return file.write_all(content.as_bytes()).map(|()| true).inspect_err(|_| drop(fs::remove_file(&path)));
+        }
+        Err(error) => error.kind() != io::ErrorKind::AlreadyExists,
+    };
+    if let Ok(file) = File::open(&path)
+        && io::read_to_string(&file).is_ok_and(|old| old == content)
     {
         return file.set_modified(SystemTime::now()).map(|()| false);
     }
-    // A plan quotes the container's variables, which are not every user's business.
-    state::write_atomic(&path, content.as_bytes(), 0o600).map(|()| old.is_err())
+    state::write_atomic(&path, content.as_bytes(), MODE).map(|()| is_new)
 }
 
 /// For an id that now means a container which gpuhook leaves alone.
@@ -135,13 +144,13 @@ pub fn read_header(path: &Path) -> Option<Header> {
     serde_json::from_str(&BufReader::new(File::open(path).ok()?).lines().next()?.ok()?).ok()
 }
 
-pub fn read(path: &Path) -> io::Result<Record> {
+pub fn read(state: &StateDir, path: &Path) -> io::Result<Record> {
     let content = fs::read_to_string(path)?;
     let (header, plan) = content.split_once('\n').unwrap_or((&content, ""));
-    Ok(Record {
-        header: serde_json::from_str(header)?,
-        plan: Some(plan.trim().to_owned()).filter(|plan| !plan.is_empty()),
-    })
+    let header: Header = serde_json::from_str(header)?;
+    let stored =
+        header.files.first().map(|name| fs::read_to_string(state.join(store::FOLDER).join(name))).transpose()?;
+    Ok(Record { header, plan: stored.or_else(|| (!plan.is_empty()).then(|| plan.into())) })
 }
 
 /// Each record's time and path, newest first.

@@ -54,7 +54,7 @@ impl<'a> Stage<'a> {
         let keep = |content: &[u8]| store::keep(self.state, content, self.selinux);
         match source {
             Source::Payload(name) => payload::part(self.state, name, self.selinux),
-            Source::Plan => keep(format!("{json}\n").as_bytes()),
+            Source::Plan => keep(json.as_bytes()),
             Source::Settings => keep(&self.settings(plan).encode()),
             Source::PreloadFile => {
                 let libraries =

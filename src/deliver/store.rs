@@ -1,7 +1,8 @@
 //! Mount sources in the state directory: written if need be, and checked before every use.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -50,13 +51,12 @@ pub fn ensure(path: &Path, content: &[u8], selinux: bool) -> anyhow::Result<File
 
 fn open_if_good(path: &Path, content: &[u8]) -> io::Result<File> {
     // NONBLOCK: a container can hold a lease on a file that is mounted into it.
-    let mut file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     let found = file.metadata()?;
     let mut is_good = found.is_file() && found.len() == content.len() as u64 && found.mode() & 0o7777 == MODE;
-    let mut buffer = [0; 8 << 10];
+    let mut buffer = [MaybeUninit::uninit(); 16 << 10];
     for expected in content.chunks(buffer.len()) {
-        let actual = &mut buffer[..expected.len()];
-        is_good = is_good && file.read_exact(actual).is_ok() && actual == expected;
+        is_good = is_good && rustix::io::read(&file, &mut buffer).is_ok_and(|(actual, _)| actual == expected);
     }
     if is_good { Ok(file) } else { Err(io::Error::other("it does not hold what was written")) }
 }

@@ -205,8 +205,6 @@ pub struct Mig {
 pub struct AmdDetails {
     /// `None` for a card that only DRM knows.
     pub kfd_node: Option<u32>,
-    /// KFD's `gpu_id`, which names its per-process files.
-    pub gpu_id: Option<u32>,
     /// The N of `/dev/dri/renderDN`.
     pub render_minor: Option<u32>,
     /// Which partition of its physical GPU this is, if that GPU is split.

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustix::fs::{AtFlags, Mode, OFlags, RawDir};
 use rustix::io::Errno;
@@ -23,6 +23,8 @@ pub struct Files {
     source: Source,
     /// All that was read, while a snapshot is being taken.
     recording: Option<Mutex<Tree>>,
+    /// A deep folder that many reads start from.
+    shortcut: OnceLock<(&'static str, OwnedFd)>,
 }
 
 enum Source {
@@ -33,11 +35,11 @@ enum Source {
 impl Files {
     pub(super) fn directory(path: PathBuf) -> io::Result<Self> {
         let handle = rustix::fs::open(&path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { source: Source::Directory { path, handle }, recording: None })
+        Ok(Self { source: Source::Directory { path, handle }, recording: None, shortcut: OnceLock::new() })
     }
 
     pub(super) fn saved(tree: Tree) -> Self {
-        Self { source: Source::Saved(tree), recording: None }
+        Self { source: Source::Saved(tree), recording: None, shortcut: OnceLock::new() }
     }
 
     pub fn read(&self, path: &str) -> io::Result<String> {
@@ -125,6 +127,15 @@ impl Files {
         self.root() == Some(Path::new("/"))
     }
 
+    /// Spares later reads under `folder` the walk to it.
+    pub(super) fn stay_near(&self, folder: &'static str) {
+        if let Source::Directory { handle, .. } = &self.source
+            && let Ok(near) = open(handle, folder, OFlags::DIRECTORY)
+        {
+            self.shortcut.get_or_init(|| (folder, near));
+        }
+    }
+
     pub(super) fn start_recording(&mut self) {
         self.recording = Some(Mutex::default());
     }
@@ -135,7 +146,14 @@ impl Files {
 
     fn text(&self, path: &str, read: impl FnOnce(OwnedFd) -> io::Result<String>) -> io::Result<String> {
         let text = match &self.source {
-            Source::Directory { handle, .. } => open(handle, path, OFlags::empty()).and_then(read),
+            Source::Directory { handle, .. } => {
+                let shorter = self
+                    .shortcut
+                    .get()
+                    .and_then(|(folder, handle)| Some((handle, path.strip_prefix(folder)?.strip_prefix('/')?)));
+                let (handle, path) = shorter.unwrap_or((handle, path));
+                open(handle, path, OFlags::empty()).and_then(read)
+            }
             Source::Saved(tree) => tree.read(path),
         };
         self.record(|tree| tree.note(path, text.as_ref().map(|text| Entry::File(text.clone()))));

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-pub use amd::arch as amd_arch;
+pub use amd::{arch as amd_arch, gpu_id as kfd_gpu_id};
 pub use device::*;
 pub use files::Files;
 pub use nvidia::Probe;

@@ -48,13 +48,13 @@ impl<K: Serialize, V: Serialize> Serialize for Pairs<(K, V)> {
 }
 
 impl Plan {
-    /// One line.
+    /// One line, with its end.
     pub fn to_json(&self, facts: &Facts, reach: &Reach) -> String {
         let visibility = visible::VARIABLES
             .into_iter()
             .filter_map(|name| Some((name, text::shorten(facts.spec.variable(name)?, 8192))));
         let options = &crate::deliver::Bind::OPTIONS;
-        crate::container::splice::to_json(&Report {
+        let report = Report {
             schema: 1,
             via: reach.way,
             mode: if facts.config.audit { "audit" } else { "apply" },
@@ -78,6 +78,12 @@ impl Plan {
                 .map(|mount| MountReport { destination: &mount.destination, kind: "bind", options })
                 .collect(),
             notes: &self.notes,
-        })
+        };
+        // Growing would copy it again and again; room that stays untouched costs nothing.
+        let gpus = facts.devices.visible.len();
+        let mut json = Vec::with_capacity(4096 + gpus * (800 + 6 * gpus));
+        serde_json::to_writer(&mut json, &report).expect("strings and plain structures always serialize");
+        json.push(b'\n');
+        String::from_utf8(json).expect("JSON is UTF-8")
     }
 }

@@ -21,8 +21,10 @@ pub(super) fn usages<'a>(files: &Files, root: &Path, gpus: &'a Gpus, problems: &
         names.into_known().into_iter().flatten().filter_map(|name| name.parse::<u32>().ok())
     };
     let (mut figures, mut idle) = (Figures::new(), BTreeSet::new());
+    let with_ids: Vec<_> =
+        amd.iter().filter_map(|&gpu| Some((gpu, crate::host::kfd_gpu_id(files, &gpu.device)?))).collect();
     for pid in pids(KFD) {
-        from_kfd(files, pid, &amd, &mut figures, &mut idle);
+        from_kfd(files, pid, &with_ids, &mut figures, &mut idle);
     }
     for pid in pids("proc") {
         for (index, used) in from_fdinfo(files, root, pid, &amd) {
@@ -37,7 +39,7 @@ pub(super) fn usages<'a>(files: &Files, root: &Path, gpus: &'a Gpus, problems: &
 
 /// A compute process has a file for every GPU, and holds every render node open. It is on a GPU
 /// where it has memory or a queue, and `idle` on the others.
-fn from_kfd(files: &Files, pid: u32, gpus: &[&Gpu], figures: &mut Figures, idle: &mut BTreeSet<(u32, usize)>) {
+fn from_kfd(files: &Files, pid: u32, gpus: &[(&Gpu, u32)], figures: &mut Figures, idle: &mut BTreeSet<(u32, usize)>) {
     let number = |file: &str| {
         Fact::from_io(files.read(&format!("{KFD}/{pid}/{file}")), file)
             .and_then(|text| text.trim().parse::<u64>().map_or(Fact::Unknown(text), Fact::Known))
@@ -45,8 +47,7 @@ fn from_kfd(files: &Files, pid: u32, gpus: &[&Gpu], figures: &mut Figures, idle:
     let queues = files.list(&format!("{KFD}/{pid}/queues")).unwrap_or_default();
     let queued: Vec<_> =
         queues.iter().filter_map(|queue| number(&format!("queues/{queue}/gpuid")).into_known()).collect();
-    for gpu in gpus {
-        let Some(id) = gpu.device.amd().and_then(|amd| amd.gpu_id) else { continue };
+    for &(gpu, id) in gpus {
         let (key, has_queue) = ((pid, gpu.index), queued.contains(&id.into()));
         match number(&format!("vram_{id}")) {
             // Older kernels leave what an APU takes from system RAM out of this file.

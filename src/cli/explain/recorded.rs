@@ -14,7 +14,7 @@ use crate::text;
 pub fn find(state: &StateDir, name: &str) -> anyhow::Result<Value> {
     let path = choose(state, name)?;
     let Record { header, plan } =
-        records::read(&path).with_context(|| format!("cannot read the record {}", path.display()))?;
+        records::read(state, &path).with_context(|| format!("cannot read the record {}", path.display()))?;
     let nothing = || json!({"devices": [], "p2p_mesh": null, "decisions": []});
     let plan = plan.as_deref().map(super::parse_plan).transpose();
     let mut report = plan.with_context(|| format!("the record {} is damaged", path.display()))?.unwrap_or_else(nothing);

@@ -1,6 +1,7 @@
 //! `gpuhook targets`: the GPU architectures of a binary or a tree, and whether they suit this host.
 
 mod check;
+mod progress;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -8,13 +9,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::BadInput;
 use super::output::{self, HEADING, QUIET, Table, styled};
-use crate::bytes::Bytes;
-use crate::image::{Code, Progress, Survey, Target};
+use crate::image::{Code, Survey, Target};
 use crate::options::Options;
 use crate::text;
 
@@ -50,7 +49,7 @@ pub struct Args {
 pub fn run(options: Options, args: Args) -> anyhow::Result<ExitCode> {
     let is_tree = classify(&args.path)?;
     let gpus = args.check.then(|| check::Gpus::of_host(options)).transpose()?;
-    let survey = survey(&args.path);
+    let survey = progress::survey(&args.path);
     let code = survey.code();
     let verdicts = gpus.map(|gpus| gpus.judge(&survey, &code));
 
@@ -95,23 +94,6 @@ fn classify(path: &Path) -> Result<bool, BadInput> {
         Some((.., what)) => Err(BadInput(format!("{name} is {what}; unpack it, and name what comes out"))),
         None => Ok(false),
     }
-}
-
-/// Reads everything, with a line of progress if stderr is a terminal.
-fn survey(path: &Path) -> Survey {
-    let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
-    let bar = ProgressBar::new_spinner().with_style(style);
-    let shown = !bar.is_hidden();
-    let survey = Survey::of(path, &|Progress { files_read, path, offset, size }| {
-        if shown {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let (files, name) = (text::count(files_read, "file"), text::escape(&name));
-            bar.set_message(format!("{files} read; {name}: {} of {}", Bytes(offset), Bytes(size)));
-            bar.inc(1);
-        }
-    });
-    bar.finish_and_clear();
-    survey
 }
 
 fn to_json(survey: &Survey, code: &Code) -> Value {

@@ -12,6 +12,7 @@ mod session;
 mod starts;
 mod upkeep;
 mod wire;
+mod workers;
 
 use std::io;
 use std::os::unix::net::{SocketAddr, UnixStream};

@@ -12,6 +12,7 @@ use prost::bytes::Bytes;
 
 use super::metrics::{Failure, Metrics, Verdict};
 use super::session::Link;
+use super::workers::Workers;
 
 /// Runtimes send one container at a time, so only plans that never end get near this.
 const MOST_PLANS: usize = 256;
@@ -53,7 +54,7 @@ pub struct Start {
 }
 
 impl Start {
-    /// Fixes the answer, which goes out when the thread ends or at the deadline. False if there is
+    /// Fixes the answer, which goes out when the plan ends or at the deadline. False if there is
     /// one already.
     pub fn decide(&self, answer: Answer) -> bool {
         let mut progress = self.progress();
@@ -84,8 +85,9 @@ impl Start {
 type Planner = dyn Fn(&Start, Creation) + Send + Sync;
 
 pub struct Starts {
-    /// Each running thread holds a reference.
+    /// Each unfinished plan holds a reference.
     planner: Arc<Planner>,
+    workers: Workers,
     waiting: Vec<Arc<Start>>,
     metrics: Arc<Metrics>,
     notes: SyncSender<(Level, String)>,
@@ -95,7 +97,7 @@ impl Starts {
     pub fn new(metrics: Arc<Metrics>, planner: impl Fn(&Start, Creation) + Send + Sync + 'static) -> io::Result<Self> {
         let (notes, lines) = mpsc::sync_channel(64);
         thread::Builder::new().spawn(move || lines.iter().for_each(|(level, line)| log::log!(level, "{line}")))?;
-        Ok(Self { planner: Arc::new(planner), waiting: Vec::new(), metrics, notes })
+        Ok(Self { planner: Arc::new(planner), workers: Workers::default(), waiting: Vec::new(), metrics, notes })
     }
 
     /// Logs without waiting, for the thread that keeps the deadlines: stderr may be a full pipe.
@@ -121,7 +123,7 @@ impl Starts {
             let _ = catch_unwind(AssertUnwindSafe(|| planner(&planned, creation)));
             planned.answer(Failure::Panic);
         };
-        if has_room && thread::Builder::new().spawn(work).is_ok() {
+        if has_room && self.workers.run(work).is_ok() {
             self.waiting.push(start);
         } else {
             start.answer(Failure::Overload);

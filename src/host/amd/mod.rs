@@ -18,6 +18,11 @@ use crate::fact::Fact;
 const MI300A: u32 = 0x74a0;
 const COHERENT_HOST_ACCESS: u32 = 1 << 28;
 
+/// The number that names a GPU's per-process files in KFD.
+pub fn gpu_id(files: &Files, gpu: &Device) -> Option<u32> {
+    files.value(&format!("{NODES}/{}/gpu_id", gpu.amd()?.kfd_node?))
+}
+
 pub fn inventory(files: &Files, topology: &Topology) -> Fact<Inventory> {
     let mut inventory =
         Inventory { problems: topology.problems.clone(), failed: topology.failed, ..Default::default() };
@@ -126,7 +131,6 @@ fn from_node(
         unified_memory: categories.contains(&Category::Apu),
         details: Details::Amd(AmdDetails {
             kfd_node: Some(node.number),
-            gpu_id: files.value(&format!("{NODES}/{}/gpu_id", node.number)),
             render_minor: node.render_minor,
             partition,
             hive: node.hive,

@@ -1,0 +1,39 @@
+//! Threads for plans. No job ever waits for one, and the usual job need not start one.
+
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{io, thread};
+
+/// Runtimes send one container at a time, and the next may come before the last job has ended.
+const MOST_IDLE: usize = 2;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+#[derive(Default)]
+pub struct Workers {
+    idle: Arc<Mutex<Vec<Sender<Job>>>>,
+}
+
+impl Workers {
+    pub fn run(&self, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        let waiting = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let worker = waiting.map_or_else(|| self.start(), Ok)?;
+        worker.send(Box::new(job)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn start(&self) -> io::Result<Sender<Job>> {
+        let (worker, jobs) = mpsc::channel::<Job>();
+        let (idle, own) = (self.idle.clone(), worker.clone());
+        thread::Builder::new().spawn(move || {
+            for job in jobs {
+                job();
+                let mut idle = idle.lock().unwrap_or_else(PoisonError::into_inner);
+                if idle.len() == MOST_IDLE {
+                    break;
+                }
+                idle.push(own.clone());
+            }
+        })?;
+        Ok(worker)
+    }
+}
