@@ -14,7 +14,6 @@ Summary: Gives each container the settings that its host's GPUs need
 License: Apache-2.0
 AutoReqProv: no
 Requires: libc.so.6(GLIBC_%{oldest_glibc})(64bit)
-Requires: libgcc_s.so.1()(64bit)
 
 %description
 An OCI runtime hook for podman, CRI-O, containerd and Docker. It needs no GPU,

@@ -5,5 +5,3 @@
 
 debian_packages binutils rpm
 conda_forge glibc-2.28 sysroot_linux-64=2.28
-# The machine's own libgcc_s needs a newer C library.
-conda_forge libgcc --no-deps libgcc
