@@ -6,6 +6,7 @@ use std::io::IoSlice;
 use std::sync::OnceLock;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::text;
@@ -49,8 +50,11 @@ pub fn with_detail(level: Level, summary: &str, detail: &str) {
 
 /// Logs an error made of up to three fixed texts, without allocating or locking.
 pub fn from_signal_handler(parts: &[&'static str]) {
-    if let Some(sink) = SINK.get() {
-        sink.write(Level::Error, parts);
+    // A full stderr may be the very thing that held the hook up.
+    let mut stderr = [PollFd::from_borrowed_fd(rustix::stdio::stderr(), PollFlags::OUT)];
+    let has_room = rustix::event::poll(&mut stderr, Some(&Timespec::default())) == Ok(1);
+    if let Some(&sink) = SINK.get() {
+        if has_room { sink } else { Sink::Journal }.write(Level::Error, parts);
     }
 }
 

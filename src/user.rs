@@ -3,13 +3,15 @@
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 /// The ordinary user behind this process, or `None` for the host's root.
 pub fn rootless_uid() -> Option<u32> {
-    match rustix::process::geteuid().as_raw() {
+    static UID: OnceLock<Option<u32>> = OnceLock::new();
+    *UID.get_or_init(|| match rustix::process::geteuid().as_raw() {
         0 => mapped_owner(&std::fs::read_to_string("/proc/self/uid_map").ok()?),
         uid => Some(uid),
-    }
+    })
 }
 
 /// Rootless engines map uid 0, alone, to their user. A system container maps a whole range.

@@ -1,5 +1,7 @@
 //! What each way in can deliver to one container, found by looking at its mounts and its rootfs.
 
+use std::io::ErrorKind;
+
 use super::payload::MOUNT_POINTS;
 use super::place::{self, Kind};
 use super::{Way, preload_file};
@@ -10,7 +12,7 @@ use crate::plan::{Reach, variable};
 pub struct Surroundings<'a> {
     pub spec: &'a Spec,
     pub way: Way,
-    /// `None` where the spec names none, as under NRI.
+    /// `None` under NRI, and for a spec that cannot start here, such as one from another machine.
     rootfs: Option<Result<Rootfs, String>>,
     /// What `/etc/ld.so.preload` lists without gpuhook. Filled by [`Self::reach`].
     pub own_preloads: Vec<u8>,
@@ -18,8 +20,10 @@ pub struct Surroundings<'a> {
 
 impl<'a> Surroundings<'a> {
     pub fn new(spec: &'a Spec, way: Way) -> Self {
-        let rootfs = spec.rootfs().filter(|_| way != Way::Nri);
-        let rootfs = rootfs.map(|path| Rootfs::open(&path).map_err(|error| format!("cannot open the rootfs: {error}")));
+        let rootfs = spec.rootfs().filter(|_| way != Way::Nri).and_then(|path| match Rootfs::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            opened => Some(opened.map_err(|error| format!("cannot open the rootfs: {error}"))),
+        });
         Self { spec, way, rootfs, own_preloads: Vec::new() }
     }
 
@@ -37,8 +41,10 @@ impl<'a> Surroundings<'a> {
             _ => Ok(()),
         };
         let preload_file = matches!(way, Way::Prestart | Way::Precreate).then(|| {
-            if let Some(rootfs) = &self.rootfs {
-                self.own_preloads = preload_file::own_entries(spec, rootfs.as_ref()?, way)?;
+            match &self.rootfs {
+                Some(rootfs) => self.own_preloads = preload_file::own_entries(spec, rootfs.as_ref()?, way)?,
+                None if way == Way::Precreate && spec.root.is_some() => return Err("cannot find the rootfs".into()),
+                None => {}
             }
             Ok(())
         });
@@ -88,7 +94,7 @@ impl<'a> Surroundings<'a> {
             Some(Ok(rootfs)) if in_dev => place::check_dev(self.spec, rootfs),
             _ if in_dev => Ok(()),
             Some(rootfs) => place::check(self.spec, rootfs.as_ref()?, destination, kind),
-            None if self.spec.namespace("user").is_some() => {
+            None if self.way == Way::Nri && self.spec.namespace("user").is_some() => {
                 Err("it has a user namespace, and its rootfs is out of sight".into())
             }
             None => Ok(()),

@@ -144,3 +144,15 @@ fn control_characters_reach_logs_and_terminals_as_text() {
         assert!(!text.contains(['\r', '\x1b', '\u{9b}', '\u{202e}']), "{text:?}");
     }
 }
+
+#[test]
+fn a_log_that_nobody_reads_holds_no_container_up() {
+    let (scratch, spec) = (Scratch::new(), with_member("0"));
+    let (_reader, mut writer) = std::io::pipe().unwrap();
+    let capacity = rustix::pipe::fcntl_getpipe_size(&writer).unwrap();
+    std::io::Write::write_all(&mut writer, &vec![0; capacity]).unwrap();
+    let mut hook = scratch.gpuhook();
+    hook.args(["--example", "b200-nvlink", "hook", "precreate"]).stderr(writer);
+    let ran: Ran = hook.stdin(std::fs::File::open(scratch.write("spec", &spec)).unwrap()).output().unwrap().into();
+    assert_eq!(ran.exits(0).stdout, spec);
+}

@@ -123,3 +123,11 @@ fn a_dry_run_is_the_plan_that_the_hook_delivers() {
     let delivered = std::fs::read(mount.unwrap()["source"].as_str().unwrap()).unwrap();
     assert_eq!(serde_json::from_slice::<serde_json::Value>(&delivered).unwrap(), dry);
 }
+
+#[test]
+fn a_spec_from_another_machine_gets_its_whole_plan() {
+    let mut spec = specs::plain();
+    spec["root"] = json!({"path": "/no/such/rootfs"});
+    spec["mounts"] = json!([{"destination": "/dev", "type": "bind", "source": "/dev"}]);
+    assert_eq!(Plan::of_spec("strix-halo", &spec).variable("LD_PRELOAD"), Some("/.gpuhook/libgpuhook.so"));
+}

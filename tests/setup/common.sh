@@ -6,6 +6,21 @@ set -euo pipefail
 TOOLS=${GPUHOOK_TEST_TOOLS:-/var/tmp/gpuhook-test-tools}
 mkdir -p "$TOOLS"
 
+# sudo resets PATH. The user's own tools then serve, and root builds outside the user's target/.
+if [ -n "${SUDO_USER:-}" ]; then
+    home=$(getent passwd "$SUDO_USER" | cut -d: -f6)
+    if ! command -v cargo >/dev/null; then
+        export RUSTUP_HOME=${RUSTUP_HOME:-$home/.rustup} CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$TOOLS/target}
+    fi
+    PATH=$PATH:$home/.cargo/bin:$home/.local/bin
+fi
+for program in cargo micromamba apt-get; do
+    command -v $program >/dev/null || {
+        echo "$program is missing; docs/contributing.md lists what the tests need" >&2
+        exit 1
+    }
+done
+
 # debian_packages NAME...: installs those that are missing. For compilers and small utilities.
 debian_packages() {
     local name missing=()
