@@ -53,7 +53,9 @@ fn open_if_good(path: &Path, content: &[u8]) -> io::Result<File> {
     // NONBLOCK: a container can hold a lease on a file that is mounted into it.
     let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     let found = file.metadata()?;
-    let mut is_good = found.is_file() && found.len() == content.len() as u64 && found.mode() & 0o7777 == MODE;
+    // Readable by all, and writable by its owner at most.
+    let is_safely_shared = found.mode() & 0o466 == MODE;
+    let mut is_good = found.is_file() && found.len() == content.len() as u64 && is_safely_shared;
     let mut buffer = [MaybeUninit::uninit(); 16 << 10];
     for expected in content.chunks(buffer.len()) {
         is_good = is_good && rustix::io::read(&file, &mut buffer).is_ok_and(|(actual, _)| actual == expected);

@@ -45,8 +45,11 @@ pub fn spare(state: &StateDir, file: &File) -> io::Result<bool> {
     // A sweep holds the lock from its look at a file until it has removed it.
     let _ = (0..200)
         .find(|_| folder.try_lock_shared().inspect_err(|_| std::thread::sleep(Duration::from_millis(1))).is_ok());
-    file.set_modified(SystemTime::now())?;
-    Ok(file.metadata()?.nlink() > 0)
+    match file.set_modified(SystemTime::now()) {
+        // Then nothing can sweep it either.
+        Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => Ok(true),
+        touched => touched.and_then(|()| Ok(file.metadata()?.nlink() > 0)),
+    }
 }
 
 impl Sweep {

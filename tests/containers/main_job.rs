@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::oci;
+use crate::support::hosts::HostDir;
+use crate::support::{hip, oci};
 use crate::trial::*;
 
 #[test]
@@ -77,5 +78,19 @@ fn exec_sees_the_same_settings() {
         };
         let first = ours(trial.run());
         assert_eq!(ours(trial.idle().exec(&["env"]).exits(0)), first);
+    });
+}
+
+#[test]
+fn a_strix_halo_container_sees_the_carve_out_and_follows_its_use() {
+    each(Way::ALL, |trial| {
+        let host = HostDir::strix_halo(trial.scratch);
+        trial.flags = vec!["--host".into(), host.path().display().to_string()];
+        hip::install(&trial.rootfs.join("/bin"), &[hip::Gpu::strix_halo(&HostDir::amd_pci(0))]);
+        trial.grant(&oci::amd()).args(&[hip::PROGRAM]);
+        assert_eq!(trial.run().stdout, hip::STRIX_HALO_CORRECTED);
+        trial.idle();
+        host.set_amd_figure(0, "vram_used", hip::gib(10.0));
+        assert_eq!(trial.exec(&[hip::PROGRAM]).exits(0).stdout, "86.0 GiB free of 96.0\n");
     });
 }

@@ -2,9 +2,11 @@
 
 use std::process::Command;
 
+use crate::support::hosts::HostDir;
 use crate::support::oci::{self, Runtime};
 use crate::support::podman::{IMAGE, Podman};
-use crate::support::{Ran, Run, Scratch};
+use crate::support::rootfs::Rootfs;
+use crate::support::{Ran, Run, Scratch, hip};
 use crate::trial::*;
 
 const STAGES: [&str; 2] = ["prestart", "precreate"];
@@ -98,5 +100,26 @@ fn a_restarted_container_is_served_and_warned_again() {
             assert_served(&ran);
             assert_eq!(ran.stderr.matches("--shm-size").count(), 1, "{ran:#?}");
         }
+    }
+}
+
+#[test]
+fn a_strix_halo_container_sees_the_carve_out_and_follows_its_use() {
+    let scratch = Scratch::new();
+    let (podman, host) = (Podman::rootful(&scratch, Runtime::Crun), HostDir::strix_halo(&scratch));
+    let rootfs = Rootfs::new(scratch.path("rootfs"));
+    hip::install(&rootfs.join("/bin"), &[hip::Gpu::strix_halo(&HostDir::amd_pci(0))]);
+    podman.import(&rootfs);
+    for stage in STAGES {
+        let run = |args: &[&str]| {
+            let mut command = podman.container("run");
+            command.arg("--hooks-dir").arg(podman.hooks_dir(stage, &["--host", host.path().to_str().unwrap()]));
+            command.args(podman.devices(&oci::amd())).args(args).ok()
+        };
+        host.set_amd_figure(0, "vram_used", hip::gib(0.2));
+        assert_eq!(run(&["--rm", IMAGE, hip::PROGRAM]).stdout, hip::STRIX_HALO_CORRECTED);
+        run(&["-d", "--name", stage, IMAGE, "sleep", "600"]);
+        host.set_amd_figure(0, "vram_used", hip::gib(10.0));
+        assert_eq!(podman.exec(stage, &[hip::PROGRAM]).exits(0).stdout, "86.0 GiB free of 96.0\n");
     }
 }

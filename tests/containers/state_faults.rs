@@ -53,7 +53,9 @@ fn read_only_after_use() {
     each_with_gpu(Way::DISTINCT, |trial| {
         let state = mount_state(trial, "rw");
         assert_served(&trial.run());
-        trial.host.sh(&format!("mount -o remount,ro {state}"));
+        trial.host.sh(&format!("find {state} -type f -exec touch -d '3 days ago' {{}} +; mount -o remount,ro {state}"));
+        // A plan that is stored already needs no write.
+        assert!(trial.run().stdout.contains("GPUHOOK_PLAN=/dev/.gpuhook/plan.json"));
         trial.env("GPUHOOK_DISABLE=shared-memory");
         assert_starts_with_what_is_left(trial);
     });
