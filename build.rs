@@ -64,7 +64,7 @@ fn link_unwinder_statically() {
     let linker = env::var("RUSTC_LINKER").unwrap_or("cc".into());
     let found = Command::new(linker).arg("-print-file-name=libgcc_eh.a").output();
     if found.is_ok_and(|found| found.stdout.starts_with(b"/")) {
-        println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
+        println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     }
 }
 

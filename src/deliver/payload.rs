@@ -27,7 +27,7 @@ pub fn part(state: &StateDir, name: &str, selinux: bool) -> anyhow::Result<PathB
     let mut folders: Vec<&Path> = Vec::new();
     for (file, content) in FILES.iter().filter(|(file, _)| Path::new(file).starts_with(name)) {
         let path = top.join(file);
-        let opened = store::ensure(&path, content, selinux)?;
+        let (opened, _) = store::ensure(&path, content, selinux)?;
         if file.ends_with(".so") {
             store::check_executable(&opened, &path)?;
         }

@@ -1,6 +1,6 @@
 //! Mount sources in the state directory: written if need be, and checked before every use.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
@@ -25,15 +25,15 @@ const LABEL: &[u8] = b"system_u:object_r:container_file_t:s0\0";
 /// Stores a file that depends on a plan, and returns its path.
 pub fn keep(state: &StateDir, content: &[u8], selinux: bool) -> anyhow::Result<PathBuf> {
     let path = state.join(FOLDER).join(state::digest(content));
-    let file = ensure(&path, content, selinux)?;
-    if !sweep::spare(state, &file).with_context(|| format!("cannot mark {} as in use", path.display()))? {
+    let (file, found) = ensure(&path, content, selinux)?;
+    if !sweep::spare(state, &file, &found).with_context(|| format!("cannot mark {} as in use", path.display()))? {
         ensure(&path, content, selinux)?;
     }
     Ok(path)
 }
 
 /// Makes `path` a file with this content that any container may read. A good one is never replaced.
-pub fn ensure(path: &Path, content: &[u8], selinux: bool) -> anyhow::Result<File> {
+pub fn ensure(path: &Path, content: &[u8], selinux: bool) -> anyhow::Result<(File, Metadata)> {
     let checked = || match open_if_good(path, content) {
         Ok(file) => Ok(file),
         Err(error) => {
@@ -42,14 +42,14 @@ pub fn ensure(path: &Path, content: &[u8], selinux: bool) -> anyhow::Result<File
             write(path, content, MODE).and_then(|()| open_if_good(path, content))
         }
     };
-    let file = checked().with_context(|| format!("cannot write {}", path.display()))?;
+    let (file, found) = checked().with_context(|| format!("cannot write {}", path.display()))?;
     if selinux {
         label(&file, path)?;
     }
-    Ok(file)
+    Ok((file, found))
 }
 
-fn open_if_good(path: &Path, content: &[u8]) -> io::Result<File> {
+fn open_if_good(path: &Path, content: &[u8]) -> io::Result<(File, Metadata)> {
     // NONBLOCK: a container can hold a lease on a file that is mounted into it.
     let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     let found = file.metadata()?;
@@ -60,7 +60,7 @@ fn open_if_good(path: &Path, content: &[u8]) -> io::Result<File> {
     for expected in content.chunks(buffer.len()) {
         is_good = is_good && rustix::io::read(&file, &mut buffer).is_ok_and(|(actual, _)| actual == expected);
     }
-    if is_good { Ok(file) } else { Err(io::Error::other("it does not hold what was written")) }
+    if is_good { Ok((file, found)) } else { Err(io::Error::other("it does not hold what was written")) }
 }
 
 /// Fails where the loader would: on a `noexec` mount, or under a policy that forbids it.

@@ -37,8 +37,8 @@ pub fn count_record(state: &StateDir) -> Option<Sweep> {
 }
 
 /// Keeps a stored file from being swept for some days. False if it has just been.
-pub fn spare(state: &StateDir, file: &File) -> io::Result<bool> {
-    if !is_older(file.metadata()?.modified()?, DAY) {
+pub fn spare(state: &StateDir, file: &File, found: &fs::Metadata) -> io::Result<bool> {
+    if !is_older(found.modified()?, DAY) {
         return Ok(true);
     }
     let folder = File::open(state.join(store::FOLDER))?;
