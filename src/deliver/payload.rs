@@ -16,6 +16,11 @@ include!(concat!(env!("OUT_DIR"), "/payload.rs"));
 /// Where the payload appears in a container whose `/dev` is a tmpfs, and in any other.
 pub const MOUNT_POINTS: [&str; 2] = ["/dev/.gpuhook", "/.gpuhook"];
 
+/// Where this version's files go.
+pub fn folder(state: &StateDir) -> PathBuf {
+    state.join("payload").join(DIGEST)
+}
+
 /// Unpacks the whole payload if need be and checks that containers can load it. Returns its folder.
 pub fn verify(state: &StateDir, selinux: bool) -> anyhow::Result<PathBuf> {
     part(state, "", selinux)
@@ -23,7 +28,7 @@ pub fn verify(state: &StateDir, selinux: bool) -> anyhow::Result<PathBuf> {
 
 /// As [`verify`], for one file or folder of it. Nothing is mounted before all of that is whole.
 pub fn part(state: &StateDir, name: &str, selinux: bool) -> anyhow::Result<PathBuf> {
-    let top = state.join("payload").join(DIGEST);
+    let top = folder(state);
     let mut folders: Vec<&Path> = Vec::new();
     for (file, content) in FILES.iter().filter(|(file, _)| Path::new(file).starts_with(name)) {
         let path = top.join(file);

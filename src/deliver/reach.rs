@@ -52,19 +52,29 @@ impl<'a> Surroundings<'a> {
         let caveat = (way == Way::Prestart).then(other_libc).flatten().map(|kind| {
             format!("the command is a {kind} program, which prestart cannot reach; precreate, runtime and nri can")
         });
-        let is_set_twice = |name: &&str| spec.process.values(name).nth(1).is_some();
         Reach {
             way: way.name(),
             sets_variables: way != Way::Prestart,
             arguments,
             folder: self.folder(),
             preload_file,
-            // containerd lists a variable that image and pod both set twice, and adjusts the one that loses.
-            fixed_lists: variable::LISTS.into_iter().filter(|name| way == Way::Nri && is_set_twice(name)).collect(),
+            fixed_lists: variable::LISTS.into_iter().filter_map(|list| Some((list, self.why_fixed(list)?))).collect(),
             // With a terminal, the runtime's stderr is not the container's.
             prints_warnings: way == Way::Runtime && !spec.process.terminal,
             caveat,
         }
+    }
+
+    fn why_fixed(&self, list: &str) -> Option<&'static str> {
+        /// The kernel starts no program with a variable of 128 KiB. This leaves room for site rules.
+        const LONGEST_LIST: usize = 64 << 10;
+        if self.spec.variable(list)?.len() > LONGEST_LIST {
+            return Some("is over 64 KiB, too long to add to; shorten it");
+        }
+        // containerd lists a variable that image and pod both set twice, and adjusts the one that loses.
+        (self.way == Way::Nri && self.spec.process.values(list).nth(1).is_some()).then_some(
+            "is set twice, as by the image and the pod, so NRI cannot add to it; set it in one place, or use the way in runtime",
+        )
     }
 
     fn folder(&self) -> Result<&'static str, String> {

@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::sweep;
+use crate::container::document;
 use crate::state::{self, StateDir};
 
 /// Holds the files that depend on a plan. Each is named after its content, so equal plans share one.
@@ -30,6 +31,11 @@ pub fn keep(state: &StateDir, content: &[u8], selinux: bool) -> anyhow::Result<P
         ensure(&path, content, selinux)?;
     }
     Ok(path)
+}
+
+/// Whether a stored file has the content that its name stands for.
+pub fn is_intact(path: &Path) -> bool {
+    document::read_file(path).is_ok_and(|content| path.ends_with(state::digest(&content)))
 }
 
 /// Makes `path` a file with this content that any container may read. A good one is never replaced.

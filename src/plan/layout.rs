@@ -68,7 +68,7 @@ impl Plan {
             self.mount(Source::Payload(PYTHON), inside(PYTHON));
             self.variables.push(Variable::new("PYTHONPATH", inside(PYTHON)));
         }
-        self.variables.retain(|variable| !reach.fixed_lists.contains(&&*variable.name));
+        self.variables.retain(|variable| reach.fixed_lists.iter().all(|(list, _)| *list != variable.name));
         self.locate_figures(facts, folder);
         self.variables.extend([applied, Variable::new(PLAN, inside(PLAN_FILE))]);
 

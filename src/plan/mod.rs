@@ -193,14 +193,13 @@ fn within_reach(mut verdict: Verdict, reach: &Reach) -> Verdict {
         verdict.args.clear();
         verdict = verdict.and(clause);
     }
-    for &list in &reach.fixed_lists {
+    for &(list, why) in &reach.fixed_lists {
         let before = verdict.clone();
         verdict.env.retain(|(name, _)| name != list);
         verdict.parts.retain(|part| part.list() != list);
         verdict.corrections.retain(|_| list != "LD_PRELOAD");
         if verdict != before {
-            let why = format!("{list} is set twice, as by the image and the pod, so NRI cannot add to it");
-            verdict = verdict.warn(format!("{why}; set it in one place, or use the way in runtime"));
+            verdict = verdict.warn(format!("{list} {why}"));
         }
     }
     match reach.files() {

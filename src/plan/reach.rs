@@ -11,8 +11,8 @@ pub struct Reach {
     pub folder: Result<&'static str, String>,
     /// Whether it can mount on `/etc/ld.so.preload`. `None` for a way that has no need to.
     pub preload_file: Option<Result<(), String>>,
-    /// The lists, such as `PYTHONPATH`, that it cannot add to.
-    pub fixed_lists: Vec<&'static str>,
+    /// The lists, such as `PYTHONPATH`, that it cannot add to, each with the reason.
+    pub fixed_lists: Vec<(&'static str, &'static str)>,
     /// It writes to the container's stderr itself. Otherwise the preload library must.
     pub prints_warnings: bool,
     /// Why the container's first program will miss what the library does.

@@ -131,3 +131,11 @@ fn a_spec_from_another_machine_gets_its_whole_plan() {
     spec["mounts"] = json!([{"destination": "/dev", "type": "bind", "source": "/dev"}]);
     assert_eq!(Plan::of_spec("strix-halo", &spec).variable("LD_PRELOAD"), Some("/.gpuhook/libgpuhook.so"));
 }
+
+#[test]
+fn a_list_near_the_kernels_limit_is_not_added_to() {
+    let mut spec = specs::with_nvidia([0, 1]);
+    spec["process"]["env"] = json!([format!("PYTHONPATH=/{}", "p".repeat(131_050))]);
+    let plan = Plan::of_spec("rtx4090-pcie", &spec);
+    assert_eq!(plan.expect("custom-all-reduce", "applied", &["too long"]).variable("PYTHONPATH"), None);
+}

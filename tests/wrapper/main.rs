@@ -145,14 +145,16 @@ fn a_missing_runtime_is_named_with_the_fix() {
 }
 
 #[test]
-fn a_bundle_that_outlives_the_state_directory_still_starts() {
+fn a_bundle_that_outlives_its_files_in_the_state_directory_still_starts() {
     for runtime in Runtime::BOTH {
         let scratch = Scratch::new();
         let mut bundle = Bundle::new(&scratch, runtime);
         bundle.grant(&oci::amd()).through_wrapper(&["--example", "strix-halo"]).sh("env; cat $GPUHOOK_PLAN");
         let first = bundle.run().exits(0);
         bundle.spec = read(&bundle.path.join("config.json"));
-        fs::remove_dir_all(scratch.path("state")).unwrap();
-        assert_eq!(bundle.run().exits(0).stdout, first.stdout);
+        for damage in ["find state -type f -exec truncate -s 5000 {} +", "rm -r state"] {
+            Command::new("sh").args(["-c", damage]).current_dir(scratch.path("")).ok();
+            assert_eq!(bundle.run().exits(0).stdout, first.stdout, "{damage}");
+        }
     }
 }

@@ -8,7 +8,8 @@ use super::call::Call;
 use crate::container::Spec;
 use crate::container::document::Document;
 use crate::context::Context;
-use crate::deliver::{self, Way, edit, records};
+use crate::deliver::{self, Way, edit, payload, records, store};
+use crate::state::StateDir;
 
 pub fn edit(
     context: &Context,
@@ -27,10 +28,10 @@ pub fn edit(
     let mut document = Document::new(&file.bytes, &name)?;
     let mut spec = parse(&document)?;
     if deliver::is_handled(&spec) {
-        if spec.mounts.iter().all(|mount| !edit::is_own(mount) || Path::new(&mount.source).exists()) {
+        if spec.mounts.iter().all(|mount| !edit::is_own(mount) || is_sound(context.state(), mount.source.as_ref())) {
             return Ok(());
         }
-        // A bundle outlived the state directory, and would no longer start.
+        // A bundle outlived its files in the state directory, and might no longer start.
         withdrawn = edit::withdraw(document.text)?;
         file.replace(&withdrawn)?;
         document = Document::new(withdrawn.as_bytes(), &name)?;
@@ -51,4 +52,13 @@ pub fn edit(
     let _ = std::io::stderr().write_all(delivery.warnings_to_print().as_bytes());
     delivery.done(context);
     Ok(())
+}
+
+/// Whether a mount source from an earlier pass still holds what it did, as far as can be told.
+fn is_sound(state: &StateDir, source: &Path) -> bool {
+    match source.strip_prefix(payload::folder(state)).ok().and_then(Path::to_str) {
+        Some(name) => payload::part(state, name, false).is_ok() && source.exists(),
+        None if source.parent() == Some(&state.join(store::FOLDER)) => store::is_intact(source),
+        None => source.exists(),
+    }
 }
