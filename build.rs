@@ -1,4 +1,5 @@
-//! Compiles the libraries in `preload/` and lists the payload, which the binary embeds.
+//! Compiles the libraries in `preload/` and lists the payload, which the binary embeds. Also tunes
+//! how the binary is linked, since it starts once per container.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -40,6 +41,7 @@ fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     let preload = Path::new(&variable("CARGO_MANIFEST_DIR")).join("preload");
     link_unwinder_statically();
+    set_cold_code_apart(&out);
     let mut files = Vec::new();
     for (folder, name) in LIBRARIES {
         compile(&preload.join(folder), &out.join(name));
@@ -65,6 +67,20 @@ fn link_unwinder_statically() {
     let found = Command::new(linker).arg("-print-file-name=libgcc_eh.a").output();
     if found.is_ok_and(|found| found.stdout.starts_with(b"/")) {
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
+    }
+}
+
+/// Only if the linker in use takes the script: gold and mold do not.
+fn set_cold_code_apart(out: &Path) {
+    println!("cargo::rerun-if-changed=src/cold.ld");
+    let flag = format!("-T{}/src/cold.ld", variable("CARGO_MANIFEST_DIR"));
+    fs::write(out.join("probe.rs"), "fn main() {}").expect("OUT_DIR is writable");
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.current_dir(out).args(["probe.rs", "--target", &variable("TARGET"), &format!("-Clink-arg={flag}")]);
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split('\x1f').filter(|flag| !flag.is_empty()));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    if variable("PROFILE") == "release" && rustc.output().is_ok_and(|probe| probe.status.success()) {
+        println!("cargo::rustc-link-arg-bins={flag}");
     }
 }
 

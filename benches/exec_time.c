@@ -7,7 +7,7 @@
 extern char **environ;
 
 int main(void) {
-    enum { STARTS = 200 };
+    enum { STARTS = 60 };
     char *args[] = {"/bin/true", NULL};
     struct timespec start, end;
     clock_gettime(CLOCK_MONOTONIC, &start);

@@ -10,7 +10,7 @@ use crate::support::hip::{self, Gpu};
 use crate::support::hosts::HostDir;
 use crate::support::oci::{self, Bundle, Runtime};
 use crate::support::{GPUHOOK, Scratch};
-use crate::{ratio_row, row};
+use crate::{floor_row, ratio_row, row};
 
 const EXAMPLE: [&str; 2] = ["--example", "b200-nvlink"];
 
@@ -58,13 +58,19 @@ pub fn whole_runs() {
     for (way, time) in [("prestart", prestart), ("precreate", precreate + edited), ("runtime", wrapper)] {
         ratio_row(&format!("A whole `runc run` with 8 GPUs, through `{way}`"), time, (bare, "without gpuhook"), 1.1);
     }
-    ratio_row("For scale: the same with `/bin/true` as its prestart hook", floor, (bare, "without"), 1.1);
+    floor_row("the same with `/bin/true` as its prestart hook", floor, bare);
+}
+
+enum Preload {
+    Nothing,
+    Gpuhook,
+    Empty,
 }
 
 pub fn library() {
     let scratch = Scratch::new();
     let host = HostDir::strix_halo(&scratch);
-    let container = |served: bool| {
+    let container = |preload: Preload| {
         let mut bundle = Bundle::new(&scratch, Runtime::Runc);
         let runtime = hip::runtime(
             hip::cc(),
@@ -74,23 +80,32 @@ pub fn library() {
         hip::program(hip::cc(), "benches/memory_call.c", &runtime, &bundle.rootfs.join("/bin/memory-call"));
         hip::compile(hip::cc(), "benches/exec_time.c", &[], &bundle.rootfs.join("/bin/exec-time"));
         bundle.grant(&oci::amd());
-        if served {
-            bundle.precreate(&["--host", host.path().to_str().unwrap()]);
+        match preload {
+            Preload::Nothing => {}
+            Preload::Gpuhook => _ = bundle.precreate(&["--host", host.path().to_str().unwrap()]),
+            Preload::Empty => {
+                let flags = ["-shared", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro"];
+                bundle
+                    .rootfs
+                    .compile("/lib/empty.so", "int unused;", &flags)
+                    .write("/etc/ld.so.preload", "/lib/empty.so");
+            }
         }
         bundle.idle();
         bundle
     };
-    let containers = [false, true].map(container);
+    let containers = [Preload::Nothing, Preload::Gpuhook, Preload::Empty].map(container);
     let figure = |bundle: &Bundle, program| bundle.exec(&[program]).exits(0).json();
 
-    let mut times = [Vec::new(), Vec::new()];
-    for turn in 0..60 {
-        times[turn % 2].push(figure(&containers[turn % 2], "exec-time")["ns_per_exec"].as_u64().unwrap());
+    let mut times = [Vec::new(), Vec::new(), Vec::new()];
+    for turn in 0..3 * 101 {
+        times[turn % 3].push(figure(&containers[turn % 3], "exec-time")["ns_per_exec"].as_u64().unwrap());
     }
-    let [without, with] = times.map(|mut times| Duration::from_nanos(*times.select_nth_unstable(15).1));
+    let [without, with, floor] = times.map(|mut times| Duration::from_nanos(*times.select_nth_unstable(50).1));
     ratio_row("One `exec` of `/bin/true` in the container, library preloaded", with, (without, "without"), 1.1);
+    floor_row("the same with an empty library", floor, without);
 
-    let [own, corrected] = containers.each_ref().map(|bundle| figure(bundle, "memory-call"));
+    let [own, corrected] = [0, 1].map(|position| figure(&containers[position], "memory-call"));
     assert_ne!(own["total"], corrected["total"], "the library corrected nothing");
     let [before, after] = [&own, &corrected].map(|figures| figures["ns_per_call"].as_f64().unwrap() / 1e3);
     let allocations = corrected["allocations"].as_u64().unwrap() - own["allocations"].as_u64().unwrap();

@@ -51,6 +51,12 @@ fn ratio_row(work: &str, time: Duration, (baseline, name): (Duration, &str), goa
     );
 }
 
+/// What any solution would pay.
+fn floor_row(work: &str, time: Duration, baseline: Duration) {
+    let ratio = time.div_duration_f64(baseline);
+    println!("| Floor: {work} | {} | {} | {ratio:.2} × | | |", millis(time), millis(baseline));
+}
+
 fn millis(time: Duration) -> String {
     format!("{:.2} ms", time.as_secs_f64() * 1e3)
 }
