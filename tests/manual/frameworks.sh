@@ -8,6 +8,7 @@ UNNEEDED='^(torch|numpy|nvidia-(cu|nccl|nv|mathdx)|cuda-|nccl|nvshmem|flash|tile
 UV=$TOOLS/pytorch/bin/uv
 
 # framework NAME VERSION MORE...: an environment with the framework's needed dependencies, and MORE.
+# shellcheck disable=SC2329  # `once` calls it.
 framework() {
     local python=$TOOLS/$1/bin/python
     "$TOOLS/pytorch/bin/python" -m venv --without-pip --system-site-packages "$TOOLS/$1"
