@@ -139,3 +139,14 @@ fn a_list_near_the_kernels_limit_is_not_added_to() {
     let plan = Plan::of_spec("rtx4090-pcie", &spec);
     assert_eq!(plan.expect("custom-all-reduce", "applied", &["too long"]).variable("PYTHONPATH"), None);
 }
+
+#[test]
+fn a_host_that_cannot_be_read_is_not_one_without_devices() {
+    let scratch = Scratch::new();
+    let host = crate::support::hosts::HostDir::new(&scratch);
+    let text = || scratch.gpuhook().arg("--host").arg(host.path()).arg("explain").ok().stdout;
+    assert!(text().starts_with("Devices  none\n"), "{}", text());
+    host.write(crate::support::hosts::KFD_NODES, "a file in place of the folder");
+    assert!(text().starts_with("Devices  could not tell\n"), "{}", text());
+    assert_eq!(Plan::on_host(&scratch, &host, "").0["complete"], false);
+}

@@ -17,6 +17,7 @@ pub struct Report {
     via: Option<String>,
     mode: String,
     devices: Vec<Device>,
+    complete: bool,
     p2p_mesh: Option<bool>,
     memory_limit_bytes: Option<Bytes>,
     cpu_limit: Option<f64>,
@@ -65,7 +66,8 @@ fn situation(report: &Report) -> Table {
 
     let devices =
         report.devices.chunk_by(|a, b| a == b).map(|alike| format!("{} × {}", alike.len(), describe(&alike[0])));
-    labelled(&mut table, "Devices", PLAIN, devices.chain(report.devices.is_empty().then(|| "none".into())));
+    let none = if report.complete { "none" } else { "could not tell" };
+    labelled(&mut table, "Devices", PLAIN, devices.chain(report.devices.is_empty().then(|| none.into())));
     let gpus = report.devices.iter().filter(|device| device.vendor.as_deref() != Some("google")).count();
     let mesh = match report.p2p_mesh {
         Some(true) => "every pair has peer access",
@@ -92,9 +94,9 @@ fn situation(report: &Report) -> Table {
 
 fn describe(device: &Device) -> String {
     let kind = device.vendor.as_ref().map_or("unknown GPU".into(), |vendor| format!("{vendor} device"));
-    let details: Vec<String> =
-        device.arch.iter().cloned().chain(device.memory_bytes.map(|size| size.to_string())).collect();
     let name = device.model.clone().unwrap_or(kind);
+    let arch = device.arch.clone().filter(|arch| !name.ends_with(arch));
+    let details: Vec<String> = arch.into_iter().chain(device.memory_bytes.map(|size| size.to_string())).collect();
     if details.is_empty() { name } else { format!("{name} ({})", details.join(", ")) }
 }
 
