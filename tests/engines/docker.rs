@@ -152,3 +152,22 @@ fn doctor_lists_a_running_gpu_container_that_bypasses_gpuhook() {
     assert!(found.len() == 1 && found[0].contains(&format!("docker rm -f {bypassing}")), "{found:#?}");
     docker.on_host(GPUHOOK).arg("doctor").run().exits(1);
 }
+
+#[test]
+fn a_warning_is_in_docker_logs_once_and_not_in_exec() {
+    let scratch = Scratch::new();
+    let mut docker = Docker::new(&scratch);
+    install(&docker);
+    docker.start();
+    docker.import();
+    for terminal in ["--tty=false", "--tty=true"] {
+        let id = docker.idle(&nvidia(2), &["--shm-size=64m", terminal]);
+        let warnings = || {
+            let logs = docker.command().args(["logs", &id]).ok();
+            (logs.stdout + &logs.stderr).matches("--shm-size=1g").count()
+        };
+        crate::support::oci::wait_until("the warning is in the log", || warnings() > 0);
+        assert_eq!(docker.exec(&id, &["env"]).exits(0).stderr, "");
+        assert_eq!(warnings(), 1, "{terminal}");
+    }
+}
