@@ -21,6 +21,12 @@ pub enum Stage {
 }
 
 pub fn run(options: Options, args: Args) -> anyhow::Result<ExitCode> {
+    // A hook is gone in a millisecond, so handing memory back on the way only costs page faults.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it sets a number in the allocator, before any other thread exists.
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, 2 << 20);
+    }
     let context = Context::new(options, HOOK_NVML_WAIT);
     match args.stage {
         Stage::Prestart => prestart::run(&context)?,
