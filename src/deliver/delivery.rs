@@ -142,9 +142,8 @@ fn record(context: &Context, way: Way, header: &Header, plan: Option<&str>) -> O
     match records::write(context.state(), header, plan) {
         Ok(is_new) => {
             if is_new && let Some(due) = sweep::count_record(context.state()) {
-                // The service outlives the start, and so need not make it wait.
                 match way {
-                    Way::Nri => drop(std::thread::Builder::new().spawn(|| due.run())),
+                    Way::Nri => due.run_later(),
                     _ => due.run(),
                 }
             }

@@ -53,6 +53,14 @@ pub fn spare(state: &StateDir, file: &File, found: &fs::Metadata) -> io::Result<
 }
 
 impl Sweep {
+    /// For a service, which need not sweep in the middle of a burst of starts.
+    pub fn run_later(self) {
+        let _ = std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(Duration::from_secs(1));
+            self.run();
+        });
+    }
+
     /// What cannot be removed now is tried again by the next sweep.
     pub fn run(self) {
         let Ok(all) = records::list(&self.state) else { return };
