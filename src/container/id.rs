@@ -3,8 +3,12 @@
 /// The last 64-digit id in a cgroup path or a mount source, such as `system.slice:docker:ID` or
 /// `/machine.slice/libpod-ID.scope/container`.
 pub fn in_path(path: &str) -> Option<&str> {
-    path.rsplit(|c: char| !c.is_ascii_alphanumeric())
-        .find(|part| part.len() == 64 && part.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    path.rsplit(|c: char| !c.is_ascii_alphanumeric()).find(|part| is_engine_id(part))
+}
+
+/// Whether it is one of the random 64-digit ids that engines make.
+pub fn is_engine_id(id: &str) -> bool {
+    id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 #[cfg(test)]

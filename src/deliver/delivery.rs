@@ -7,6 +7,7 @@ use super::stage::Stage;
 use super::{Edits, Surroundings, UNDELIVERED, Way, guard, pid_namespace, sweep};
 use crate::container::Spec;
 use crate::container::grants::Grants;
+use crate::container::id::is_engine_id;
 use crate::context::Context;
 use crate::fact::Fact;
 use crate::plan::{Facts, Outcome, Plan, Source, gather};
@@ -103,8 +104,7 @@ impl Delivery {
 
     /// The lines that the way in itself is to write on the container's stderr.
     pub fn warnings_to_print(&self) -> String {
-        let warnings = self.plan.warnings().filter(|_| self.prints_warnings);
-        warnings.map(|warning| format!("gpuhook: warning: {warning}\n")).collect()
+        if self.prints_warnings { self.plan.warning_lines() } else { String::new() }
     }
 
     /// Records the plan as applied, and logs one line.
@@ -154,5 +154,5 @@ fn record(context: &Context, way: Way, header: &Header, plan: Option<&str>) -> O
 }
 
 fn label(id: &str) -> String {
-    format!("container {}", text::excerpt(if records::is_engine_id(id) { &id[..12] } else { id }))
+    format!("container {}", text::excerpt(if is_engine_id(id) { &id[..12] } else { id }))
 }

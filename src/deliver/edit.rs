@@ -81,8 +81,7 @@ fn string(json: &str) -> serde_json::Result<std::borrow::Cow<'_, str>> {
 
 /// Whether gpuhook added this mount to a spec that it has handled.
 pub fn is_own(mount: &Mount) -> bool {
-    let is_stored =
-        || std::path::Path::new(&mount.source).parent().is_some_and(|folder| folder.ends_with(store::FOLDER));
+    let is_stored = || store::name_of(mount.source.as_ref()).is_some();
     is_in_payload(&mount.destination)
         || (mount.destination == PRELOAD_FILE && mount.options == Bind::OPTIONS && is_stored())
 }

@@ -24,7 +24,6 @@ pub use delivery::prepare;
 pub use reach::Surroundings;
 
 use crate::container::Spec;
-use crate::plan::PLAN_FILE;
 
 /// On a container that got variables but no mount, says why. It then also marks it as handled.
 const UNDELIVERED: &str = "gpuhook/undelivered";
@@ -79,11 +78,7 @@ impl Bind {
 
 /// Whether an earlier pass, by any way in, has edited this spec.
 pub fn is_handled(spec: &Spec) -> bool {
-    let is_plan = |destination: &str| {
-        let folder = destination.strip_suffix(PLAN_FILE).and_then(|folder| folder.strip_suffix('/'));
-        folder.is_some_and(|folder| payload::MOUNT_POINTS.contains(&folder))
-    };
-    spec.mounts.iter().any(|mount| is_plan(&mount.destination)) || spec.annotations.contains_key(UNDELIVERED)
+    spec.mounts.iter().any(|mount| payload::is_plan(&mount.destination)) || spec.annotations.contains_key(UNDELIVERED)
 }
 
 /// Whether a path in a container lies in the payload's folder.

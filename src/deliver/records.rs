@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bind, store};
 use crate::container::Spec;
+use crate::container::id::is_engine_id;
 use crate::container::splice::to_json;
 use crate::plan::{Facts, Variable};
 use crate::state::{self, StateDir};
@@ -40,11 +41,6 @@ impl<'a> Name<'a> {
             state::digest(format!("{}\0{}", self.id, self.scope).as_bytes())
         }
     }
-}
-
-/// Whether it is one of the random 64-digit ids that engines make.
-pub fn is_engine_id(id: &str) -> bool {
-    id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,9 +81,7 @@ impl Header {
 
     pub fn set_delivered(&mut self, variables: &[Variable], binds: &[Bind]) {
         self.variables = variables.to_vec();
-        let stored =
-            binds.iter().filter(|bind| bind.source.parent().is_some_and(|folder| folder.ends_with(store::FOLDER)));
-        self.files = stored.filter_map(|bind| Some(bind.source.file_name()?.to_str()?.to_owned())).collect();
+        self.files = binds.iter().filter_map(|bind| store::name_of(&bind.source)).map(str::to_owned).collect();
     }
 
     pub fn set_cgroup(&mut self, facts: &Facts) {

@@ -2,8 +2,8 @@
 //! docs/preload.md gives its format.
 
 use crate::bytes::Bytes;
-use crate::plan::{Correction, Figure};
-use crate::text;
+use crate::plan::variable::Kind;
+use crate::plan::{Correction, Figure, Variable};
 
 /// A reader skips keys that it does not know, so only a change of meaning needs a new version.
 const HEADER: &[u8] = b"gpuhook settings 1\n";
@@ -12,36 +12,25 @@ const HEADER: &[u8] = b"gpuhook settings 1\n";
 pub struct Settings {
     pub variables: Vec<Variable>,
     /// Lines to print once on the container's stderr, at start and never on `exec`.
-    pub warnings: Vec<String>,
+    pub warnings: String,
     pub corrections: Vec<Correction>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Variable {
-    /// Set unless the process has it, even empty.
-    Default { name: String, value: String },
-    /// Added at the end of a colon-separated list, if absent.
-    Append { name: String, entry: String },
-    /// Always overwritten.
-    Output { name: String, value: String },
 }
 
 impl Settings {
     pub fn encode(&self) -> Vec<u8> {
         let mut file = Fields(HEADER.to_vec());
-        for variable in &self.variables {
-            let (key, name, value) = match variable {
-                Variable::Default { name, value } => ("default", name, value),
-                Variable::Append { name, entry } => ("append", name, entry),
-                Variable::Output { name, value } => ("output", name, value),
+        for variable @ Variable { name, value } in &self.variables {
+            let key = match variable.kind() {
+                Kind::Default => "default",
+                Kind::List => "append",
+                Kind::Output => "output",
             };
             // An environment cannot hold these, and a shortened one would be another variable.
             if !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0') {
                 file.pair(key, Some(format!("{name}={value}")));
             }
         }
-        let lines = self.warnings.iter().map(|warning| format!("gpuhook: warning: {}\n", text::escape(warning)));
-        file.pair("warnings", Some(lines.collect::<String>()).filter(|lines| !lines.is_empty()));
+        file.pair("warnings", Some(&self.warnings).filter(|lines| !lines.is_empty()));
         file.pair("correction", self.corrections.iter().map(correction));
         file.0
     }

@@ -7,11 +7,10 @@ use anyhow::{Context, anyhow, ensure};
 
 use super::payload::{self, MOUNT_POINTS};
 use super::place::Kind;
-use super::settings::{self, Settings};
+use super::settings::Settings;
 use super::{Bind, Surroundings, Way, pid_namespace, preload_file, store};
 use crate::host::Host;
-use crate::plan::variable::Kind as VariableKind;
-use crate::plan::{Facts, LIBRARY, NVML_LIBRARY, Plan, Reach, Source, Variable};
+use crate::plan::{Facts, LIBRARY, NVML_LIBRARY, Plan, Reach, Source};
 use crate::state::StateDir;
 
 pub struct Stage<'a> {
@@ -73,14 +72,9 @@ impl<'a> Stage<'a> {
     fn settings(&self, plan: &Plan) -> Settings {
         // Without ld.so.preload the library is in a process only by the variables themselves.
         let variables = plan.variables.iter().filter(|_| self.reach.has_preload_file()).cloned();
-        let variables = variables.map(|variable| match (variable.kind(), variable) {
-            (VariableKind::Default, Variable { name, value }) => settings::Variable::Default { name, value },
-            (VariableKind::List, Variable { name, value }) => settings::Variable::Append { name, entry: value },
-            (VariableKind::Output, Variable { name, value }) => settings::Variable::Output { name, value },
-        });
         Settings {
             variables: variables.collect(),
-            warnings: plan.warnings().filter(|_| self.library_warns).collect(),
+            warnings: if self.library_warns { plan.warning_lines() } else { String::new() },
             corrections: plan.corrections.clone(),
         }
     }

@@ -33,6 +33,11 @@ pub fn keep(state: &StateDir, content: &[u8], selinux: bool) -> anyhow::Result<P
     Ok(path)
 }
 
+/// The name of a stored file, in any state directory. `None` for another kind of mount source.
+pub fn name_of(source: &Path) -> Option<&str> {
+    source.file_name()?.to_str().filter(|_| source.parent().is_some_and(|folder| folder.ends_with(FOLDER)))
+}
+
 /// Whether a stored file has the content that its name stands for.
 pub fn is_intact(path: &Path) -> bool {
     document::read_file(path).is_ok_and(|content| path.ends_with(state::digest(&content)))

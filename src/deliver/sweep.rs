@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::{records, store};
@@ -71,11 +71,7 @@ impl Sweep {
                 continue;
             }
             let header = records::read_header(path).unwrap_or_default();
-            // A bundle that is used again stands for its newest container only.
-            let is_alive = || {
-                header.signs_of_life.iter().filter(|sign| claimed.insert((*sign).clone()) && sign.exists()).count() > 0
-            };
-            if is_due && !{ is_alive }() {
+            if is_due && !is_alive(&header.signs_of_life, &mut claimed) {
                 let _ = fs::remove_file(path);
             } else {
                 named.extend(header.files);
@@ -93,6 +89,11 @@ impl Sweep {
             }
         }
     }
+}
+
+/// A bundle that is used again stands for its newest container only, so every sign is `claimed`.
+fn is_alive(signs: &[PathBuf], claimed: &mut HashSet<PathBuf>) -> bool {
+    signs.iter().filter(|&sign| claimed.insert(sign.clone()) && sign.exists()).count() > 0
 }
 
 fn remove_where(folder: &Path, is_unwanted: impl Fn(&str, SystemTime) -> bool) {

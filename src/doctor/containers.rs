@@ -76,9 +76,7 @@ impl Container {
     }
 
     fn has_plan(&self) -> bool {
-        let is_plan =
-            |point: &str| payload::MOUNT_POINTS.iter().any(|top| point.strip_prefix(top) == Some("/plan.json"));
-        self.mounts.lines().filter_map(|line| line.split(' ').nth(4)).any(is_plan)
+        self.mounts.lines().filter_map(|line| line.split(' ').nth(4)).any(payload::is_plan)
     }
 
     fn fix(&self) -> String {

@@ -120,6 +120,11 @@ impl Plan {
         })
     }
 
+    /// The warnings as the container's stderr is to show them.
+    pub fn warning_lines(&self) -> String {
+        self.warnings().map(|warning| format!("gpuhook: warning: {warning}\n")).collect()
+    }
+
     /// Drops the variables that the container, or an earlier rule, has set already.
     fn keep_own_settings(&self, facts: &Facts, mut verdict: Verdict) -> Verdict {
         for (name, value) in std::mem::take(&mut verdict.env) {

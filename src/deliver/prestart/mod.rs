@@ -18,6 +18,7 @@ use self::target::Target;
 use super::records::{self, Name};
 use super::{Way, guard};
 use crate::container::document;
+use crate::container::id::is_engine_id;
 use crate::context::Context;
 use crate::plan::gather;
 
@@ -42,7 +43,7 @@ fn serve(context: &Context) -> anyhow::Result<()> {
     let state = parse(&bytes)?;
     let (mut spec, name) = (document::load_bundle(&state.bundle)?, Name::of(&state.id));
     if gather::screen(&spec).is_err() {
-        if !records::is_engine_id(&state.id) {
+        if !is_engine_id(&state.id) {
             records::forget(context.state(), name);
         }
         return Ok(());

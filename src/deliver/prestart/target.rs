@@ -11,6 +11,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags};
 use crate::container::Spec;
 use crate::container::rootfs::Rootfs;
 use crate::deliver::payload::MOUNT_POINTS;
+use crate::plan::PLAN_FILE;
 
 pub struct Target {
     /// The first process's folder in `/proc`. Once open, it cannot come to mean another process.
@@ -46,7 +47,7 @@ impl Target {
     /// Whether an earlier hook has mounted a plan. A file of that name in the image is no mark.
     pub fn has_payload(&self) -> bool {
         MOUNT_POINTS.iter().any(|folder| {
-            let path = Path::new(folder).join("plan.json");
+            let path = Path::new(folder).join(PLAN_FILE);
             // A host that is itself a container passes its own plan on with its /dev.
             let inherited = |plan: &OwnedFd| inode(plan, "").ok() == inode(CWD, &path).ok();
             let plan = self.root.resolve(&path, OFlags::PATH | OFlags::NOFOLLOW);
