@@ -2,16 +2,18 @@
 //!
 //! No variable steers the log of a hook or the wrapper, which may inherit the container's environment.
 
+use std::ffi::CStr;
 use std::io::{IoSlice, Write as _};
 use std::sync::OnceLock;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::Access;
 use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::base::text;
 
-const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
+const JOURNAL_SOCKET: &CStr = c"/run/systemd/journal/socket";
 const LONGEST_LINE: usize = 4000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,6 +113,8 @@ impl Log for Sink {
 }
 
 fn to_journal(entry: &[IoSlice]) -> rustix::io::Result<usize> {
+    // Making a socket costs ten times as much.
+    rustix::fs::access(JOURNAL_SOCKET, Access::EXISTS)?;
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
     let address = SocketAddrUnix::new(JOURNAL_SOCKET)?;

@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 pub fn rootless_uid() -> Option<u32> {
     static UID: OnceLock<Option<u32>> = OnceLock::new();
     *UID.get_or_init(|| match rustix::process::geteuid().as_raw() {
+        // The host's root owns every procfs. Asking so costs a tenth of a first look into `/proc/self`.
+        0 if rustix::fs::stat("/proc").is_ok_and(|proc| proc.st_uid == 0) => None,
         0 => mapped_owner(&std::fs::read_to_string("/proc/self/uid_map").ok()?),
         uid => Some(uid),
     })

@@ -142,7 +142,13 @@ fn diff(change: &Change) -> String {
         None => ("/dev/null".into(), String::new()),
     };
     let ((old_name, old), (new_name, new)) = (side(&change.before), side(&change.after));
-    let diff = similar::TextDiff::from_lines(&old, &new).unified_diff().header(&old_name, &new_name).to_string();
+    let mut options = diffy::DiffOptions::new();
+    options.set_original_filename(old_name.into_owned()).set_modified_filename(new_name.into_owned());
+    let patch = options.create_patch(&old, &new);
+    if patch.hunks().is_empty() {
+        return String::new();
+    }
+    let diff = diffy::PatchFormatter::new().suppress_blank_empty(false).fmt_patch(&patch).to_string();
     let paint = |line: &str| {
         let style = match line.as_bytes().first() {
             Some(b'+') => GOOD,

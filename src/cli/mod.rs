@@ -78,7 +78,7 @@ enum Command {
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> u8 {
     let args: Vec<OsString> = std::env::args_os().collect();
-    run(shortcut::parse(&args).unwrap_or_else(|| Cli::parse_from(args)), nri::hand_over)
+    run(shortcut::parse(&args).unwrap_or_else(|| aside(|| Cli::parse_from(args))), nri::hand_over)
 }
 
 /// As [`main`], for the binary that contains the NRI service. Under its own name it is `gpuhook nri`.
@@ -97,7 +97,7 @@ fn run(Cli { command, options }: Cli, serve: nri::Serve) -> u8 {
         Command::Runtime(_) => logging::start(Sink::Journal),
         // The service starts a log of its own.
         Command::Nri(args) if args.runs_service() => {}
-        _ => logging::to_stderr().init(),
+        _ => aside(|| logging::to_stderr().init()),
     }
     // The wrapper hands its signals on as it got them. Elsewhere a closed pipe is a mere error.
     if !matches!(command, Command::Runtime(_)) {
@@ -105,21 +105,21 @@ fn run(Cli { command, options }: Cli, serve: nri::Serve) -> u8 {
         let _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
     }
     let result = match command {
-        Command::Explain(args) => explain::run(options, *args),
-        Command::History(args) => history::run(options, args),
-        Command::Rules(args) => rules::run(options, args),
-        Command::Runtime(args) => runtime::run(options, args),
-        Command::Inspect(args) => inspect::run(options, args),
-        Command::Ps(args) => ps::run(options, args),
-        Command::Targets(args) => targets::run(options, args),
-        Command::Snapshot(args) => snapshot::run(options, args),
-        Command::Install(args) => install::install(options, args),
-        Command::Uninstall(args) => install::uninstall(options, args),
-        Command::Doctor(args) => doctor::run(options, args),
         Command::Hook(args) => hook::run(options, args),
-        Command::Nri(args) => nri::run(options, args, serve),
-        Command::Probe(probe) => probe.run().map(|()| ExitCode::SUCCESS).map_err(Into::into),
-        Command::Generate(args) => generate::run(options, args),
+        Command::Runtime(args) => runtime::run(options, args),
+        Command::Explain(args) => aside(|| explain::run(options, *args)),
+        Command::History(args) => aside(|| history::run(options, args)),
+        Command::Rules(args) => aside(|| rules::run(options, args)),
+        Command::Inspect(args) => aside(|| inspect::run(options, args)),
+        Command::Ps(args) => aside(|| ps::run(options, args)),
+        Command::Targets(args) => aside(|| targets::run(options, args)),
+        Command::Snapshot(args) => aside(|| snapshot::run(options, args)),
+        Command::Install(args) => aside(|| install::install(options, args)),
+        Command::Uninstall(args) => aside(|| install::uninstall(options, args)),
+        Command::Doctor(args) => aside(|| doctor::run(options, args)),
+        Command::Nri(args) => aside(|| nri::run(options, args, serve)),
+        Command::Probe(probe) => aside(|| probe.run().map(|()| ExitCode::SUCCESS).map_err(Into::into)),
+        Command::Generate(args) => aside(|| generate::run(options, args)),
     };
     let code = result.unwrap_or_else(|error| {
         let closed = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
@@ -132,4 +132,11 @@ fn run(Cli { command, options }: Cli, serve: nri::Serve) -> u8 {
         ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
     });
     (0..=u8::MAX).find(|&status| ExitCode::from(status) == code).unwrap_or(1)
+}
+
+/// Keeps `work` out of the code and the stack frame that every container's start runs through.
+#[cold]
+#[inline(never)]
+fn aside<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }

@@ -12,6 +12,10 @@ use super::{Config, SiteRule, site_rule};
 use crate::base::{Bytes, text};
 
 const SIZE_LIMIT: Bytes = Bytes::mib(1);
+/// The built-in rules of gpuhook 0.1, whose names no site rule can have. Any later name may be in a
+/// site's files already, so a site rule of that name takes the built-in one's place.
+const RESERVED: &str = "flashinfer-cuda-norm custom-all-reduce vram nccl-p2p process-memory cpu-threads shared-memory \
+    device-visibility gpu-code scratch-reclaim tpu-bounds tpu-hugepages";
 const KEYS: [&str; 13] = [
     "mode",
     "on_error",
@@ -106,9 +110,6 @@ pub struct Layer {
 impl Layer {
     pub fn parse(name: &str, text: &str) -> Result<Self, String> {
         let mut layer = Self::default();
-        if text.is_empty() {
-            return Ok(layer);
-        }
         let source = Source::new(name, text);
         let table = DeTable::parse(text).map_err(|error| {
             format!("{}: not valid TOML: {}", source.place(error.span().map_or(0, |span| span.start)), error.message())
@@ -139,7 +140,9 @@ impl Layer {
     pub fn claim(self, taken: &mut BTreeMap<String, String>) -> Result<Self, String> {
         let mut own = BTreeMap::new();
         for rule in &self.rules {
-            if let Some(first) = own.insert(rule.name.clone(), rule.place.clone()).as_ref().or(taken.get(&rule.name)) {
+            let earlier = own.insert(rule.name.clone(), rule.place.clone());
+            let built_in = RESERVED.split(' ').any(|name| name == rule.name).then_some("a built-in rule");
+            if let Some(first) = earlier.as_ref().or(taken.get(&rule.name)).map(String::as_str).or(built_in) {
                 return Err(format!("{}: the name \"{}\" is taken ({first}); choose another", rule.place, rule.name));
             }
         }
@@ -147,15 +150,17 @@ impl Layer {
         Ok(self)
     }
 
-    /// Refuses a name in `enable` or `disable` that is none of `names`, nor stands in a file that was `lost`.
-    pub fn naming_only(self, names: &[String], lost: &[&str]) -> Result<Self, String> {
+    /// Refuses a name in `enable` or `disable` that is no rule's, nor stands in a file that was `lost`.
+    pub fn naming_only(self, built_in: &[&str], site: &[String], lost: &[&str]) -> Result<Self, String> {
         let is_lost =
             |name| lost.iter().any(|text| text.split(['"', '\'']).any(|it| it.trim().eq_ignore_ascii_case(name)));
+        let names = || built_in.iter().copied().chain(site.iter().map(String::as_str));
         let mut named = self.enable.iter().chain(&self.disable);
-        let Some(Named { name, place }) = named.find(|it| !names.contains(&it.name) && !is_lost(&it.name)) else {
+        let Some(Named { name, place }) = named.find(|it| names().all(|name| name != it.name) && !is_lost(&it.name))
+        else {
             return Ok(self);
         };
-        let nearest = text::nearest(name, names.iter().map(String::as_str)).unwrap_or_default();
+        let nearest = text::nearest(name, names()).unwrap_or_default();
         Err(format!("{place}: there is no rule \"{}\"; did you mean \"{nearest}\"?", text::excerpt(name)))
     }
 

@@ -17,11 +17,6 @@ use self::entry::Named;
 use self::file::Layer;
 use crate::base::Bytes;
 
-/// The built-in rules of gpuhook 0.1, whose names no site rule can have. Any later name may be in a
-/// site's files already, so a site rule of that name takes the built-in one's place.
-const RESERVED: &str = "flashinfer-cuda-norm custom-all-reduce vram nccl-p2p process-memory cpu-threads shared-memory \
-    device-visibility gpu-code scratch-reclaim tpu-bounds tpu-hugepages";
-
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Record every plan, and change nothing.
@@ -89,14 +84,16 @@ impl Config {
                 drop_ins(&folder).map_or_else(|why| vec![(folder, Err(why))], |paths| paths.iter().map(read).collect());
             [read(main)].into_iter().chain(rest).collect()
         };
-        Self::from_files(&paths.iter().map(with_drop_ins).collect::<Vec<_>>(), built_in)
+        let groups: Vec<Vec<File>> = paths.iter().map(with_drop_ins).collect();
+        let says_nothing = groups.iter().flatten().all(|(_, text)| text.as_ref().is_ok_and(String::is_empty));
+        if says_nothing { Self::default() } else { Self::from_files(&groups, built_in) }
     }
 
     /// Each group is a `config.toml` and then its drop-ins.
     fn from_files(groups: &[Vec<File>], built_in: &[&str]) -> Self {
         let mut parsed = Vec::new();
         for group in groups {
-            let mut taken = RESERVED.split(' ').map(|name| (name.to_owned(), "a built-in rule".to_owned())).collect();
+            let mut taken = Default::default();
             for (position, (file, text)) in group.iter().enumerate() {
                 let layer =
                     text.clone().and_then(|text| Layer::parse(&file.to_string_lossy(), &text)?.claim(&mut taken));
@@ -106,12 +103,11 @@ impl Config {
 
         // A file may name a rule that a later one defines, so names are checked once all are read.
         let site_rules = parsed.iter().filter_map(|(.., layer)| layer.as_ref().ok()).flat_map(|layer| &layer.rules);
-        let names: Vec<String> =
-            built_in.iter().map(|&name| name.into()).chain(site_rules.map(|it| it.name.clone())).collect();
+        let site: Vec<String> = site_rules.map(|it| it.name.clone()).collect();
         let lost: Vec<&str> = parsed.iter().filter_map(|(_, text, _, layer)| text.filter(|_| layer.is_err())).collect();
         let (mut config, mut asks_to_fail) = (Self::default(), false);
         for (file, text, is_main, layer) in parsed {
-            match layer.and_then(|layer| layer.naming_only(&names, &lost)) {
+            match layer.and_then(|layer| layer.naming_only(built_in, &site, &lost)) {
                 Ok(layer) => layer.apply(&mut config),
                 Err(message) => {
                     config.reject(

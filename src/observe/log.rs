@@ -118,7 +118,7 @@ impl Observer for Log {
         match *event {
             Event::Planned { container, plan, .. } => self.about(Some(container), || {
                 LogLine.observe(event);
-                for it in &plan.decisions {
+                for it in plan.decisions.iter() {
                     log::debug!("{}: {} is {}: {}", container.label(), it.rule, it.outcome.name(), it.reason);
                 }
             }),

@@ -52,16 +52,16 @@ pub fn run<T>(
     }
 }
 
-struct Armed(Vec<(Signal, SigAction)>);
+/// The actions that were replaced.
+struct Armed([Option<SigAction>; CAUGHT.len()], [Option<SigAction>; IGNORED.len()]);
 
 impl Armed {
     /// The caller keeps `fallback` alive until the result is dropped.
     fn new(fallback: &Fallback) -> Self {
         FALLBACK.store(ptr::from_ref(fallback).cast_mut().cast(), Ordering::SeqCst);
         use_spare_stack();
-        let handlers = CAUGHT.map(|signal| (signal, SigHandler::Handler(give_up)));
-        let handlers = handlers.into_iter().chain(IGNORED.map(|signal| (signal, SigHandler::SigIgn)));
-        let armed = Self(handlers.filter_map(|(signal, handler)| Some((signal, handle(signal, handler)?))).collect());
+        let caught = CAUGHT.map(|signal| handle(signal, SigHandler::Handler(give_up)));
+        let armed = Self(caught, IGNORED.map(|signal| handle(signal, SigHandler::SigIgn)));
         set_timer(DEADLINE);
         armed
     }
@@ -70,8 +70,10 @@ impl Armed {
 impl Drop for Armed {
     fn drop(&mut self) {
         set_timer(NEVER);
-        // SAFETY: each action is what the kernel gave for that signal.
-        self.0.iter().for_each(|(signal, action)| _ = unsafe { sigaction(*signal, action) });
+        for (signal, action) in CAUGHT.into_iter().zip(&self.0).chain(IGNORED.into_iter().zip(&self.1)) {
+            // SAFETY: each action is what the kernel gave for that signal.
+            action.inspect(|action| _ = unsafe { sigaction(signal, action) });
+        }
         FALLBACK.store(ptr::null_mut(), Ordering::SeqCst);
     }
 }

@@ -6,6 +6,8 @@ mod layout;
 mod plugin;
 mod report;
 
+use std::sync::Arc;
+
 pub use deliverable::Unstaged;
 pub use layout::{Mount, Printer, Source};
 pub use report::{DeviceReport, Report};
@@ -46,7 +48,7 @@ pub struct Decision {
 #[derive(Debug, Default)]
 pub struct Plan {
     /// One for each rule.
-    pub decisions: Vec<Decision>,
+    pub decisions: Arc<Vec<Decision>>,
     pub edits: Vec<Edit<Mount>>,
     pub printer: Printer,
     /// With paths as the container sees them.
@@ -64,13 +66,14 @@ impl Plan {
         let built_in = rules::built_in(facts.config).map(|rule| verdict(facts, rule.name, || (rule.decide)(facts)));
         let site =
             facts.config.rules.iter().map(|rule| verdict(facts, &rule.name, || rules::site::decide(rule, facts)));
-        let mut verdicts: Vec<(&str, Verdict)> = built_in.chain(site).collect();
+        let mut verdicts = Vec::with_capacity(rules::NAMES.len() + site.len());
+        verdicts.extend(built_in.chain(site));
         let is_exempt = facts.exemption.as_ref().is_some_and(|exemption| exemption.stops_every_rule());
         let is_wanted = !is_exempt && facts.steering.disabled_by("all").is_none();
         if is_wanted {
             warn_of_unknown_names(facts, &mut verdicts);
         }
-        let mut edits = Vec::new();
+        let (mut edits, mut decisions) = (Vec::new(), Vec::with_capacity(verdicts.len()));
         for (rule, verdict) in verdicts {
             let mut verdict = deliverable::keep(facts, keep_own_settings(facts, &edits, verdict));
             let outcome = match verdict.warnings[..] {
@@ -89,8 +92,9 @@ impl Plan {
             }
             plan.notes.extend(verdict.notes.iter().map(|note| format!("{rule}: {note}")));
             let Verdict { reason, warnings, .. } = verdict;
-            plan.decisions.push(Decision { rule: rule.into(), outcome, reason, warnings });
+            decisions.push(Decision { rule: rule.into(), outcome, reason, warnings });
         }
+        plan.decisions = Arc::new(decisions);
 
         // Outputs that the container brought along would mislead whoever reads them.
         let has_stale_outputs =

@@ -1,5 +1,7 @@
 //! A plan as `explain` shows it, and as a container reads it at `GPUHOOK_PLAN`.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -28,7 +30,7 @@ pub struct Report<D: Default = DeviceReport> {
     pub memory_limit_bytes: Option<Bytes>,
     pub cpu_limit: Option<f64>,
     pub launcher: Option<String>,
-    pub decisions: Vec<Decision>,
+    pub decisions: Arc<Vec<Decision>>,
     /// The final value of each variable that changes.
     pub env: Map<String, Value>,
     pub args: Vec<String>,

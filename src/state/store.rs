@@ -2,7 +2,6 @@
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -63,9 +62,10 @@ fn open_if_good(path: &Path, content: &[u8]) -> io::Result<(File, Metadata)> {
     // Readable by all, and writable by its owner at most.
     let is_safely_shared = found.mode() & 0o466 == MODE;
     let mut is_good = found.is_file() && found.len() == content.len() as u64 && is_safely_shared;
-    let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-    for expected in content.chunks(buffer.len()) {
-        is_good = is_good && rustix::io::read(&file, &mut buffer).is_ok_and(|(actual, _)| actual == expected);
+    let mut buffer = Vec::with_capacity(content.len().clamp(1, 16 << 10));
+    for expected in content.chunks(buffer.capacity()) {
+        is_good =
+            is_good && rustix::io::read(&file, buffer.spare_capacity_mut()).is_ok_and(|(actual, _)| actual == expected);
     }
     if is_good { Ok((file, found)) } else { Err(io::Error::other("it does not hold what was written")) }
 }

@@ -39,7 +39,10 @@ pub fn find(state: &StateDir, name: &str) -> anyhow::Result<(Report<Value>, Orig
     let mut report: Report<Value> = serde_json::from_str(plan.as_deref().unwrap_or("{}"))
         .with_context(|| format!("the record {} is damaged", path.display()))?;
     if failure.is_some() {
-        for decision in report.decisions.iter_mut().filter(|decision| decision.outcome == Outcome::Applied) {
+        for decision in std::sync::Arc::make_mut(&mut report.decisions)
+            .iter_mut()
+            .filter(|decision| decision.outcome == Outcome::Applied)
+        {
             (decision.outcome, decision.reason) = (Outcome::Skipped, format!("not delivered; {}", decision.reason));
         }
         (report.env, report.args, report.mounts, report.shm_bytes) = Default::default();

@@ -60,7 +60,10 @@ impl Grants {
         for node in spec.linux.devices.iter().filter(|node| !matches!(&*node.kind, "b" | "p")) {
             grants.add_node(Path::new(&node.path), node.major.zip(node.minor));
         }
-        for mount in spec.mounts.iter().filter(|mount| mount.is_bind()) {
+        // The first test is for speed alone: most mounts fail it.
+        let may_be_in_dev = |path: &str| path.trim_start_matches(['/', '.']).starts_with("dev");
+        let near = spec.mounts.iter().filter(|it| may_be_in_dev(&it.source) || may_be_in_dev(&it.destination));
+        for mount in near.filter(|mount| mount.is_bind()) {
             let (source, destination) = (Path::new(&mount.source), Path::new("/").join(&mount.destination));
             if source.starts_with("/dev") || destination.starts_with("/dev") {
                 grants.add_bind(source, &destination);

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::hash::Hash;
 use std::io::{self, Read};
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -88,9 +87,10 @@ impl Files {
     /// A file that the kernel hands over in one piece, as all of sysfs does. Saves a system call.
     pub fn attribute(&self, path: &str) -> io::Result<String> {
         self.text(path, |file| {
-            let mut buffer = [MaybeUninit::uninit(); LARGEST_ATTRIBUTE + 1];
-            let (bytes, rest) = rustix::io::read(file, &mut buffer)?;
-            if rest.is_empty() { Err(Errno::FBIG.into()) } else { Ok(lossy(bytes)) }
+            // On the stack, each of its pages would be touched.
+            let mut bytes = Vec::with_capacity(LARGEST_ATTRIBUTE + 1);
+            let length = rustix::io::read(file, rustix::buffer::spare_capacity(&mut bytes))?;
+            if length > LARGEST_ATTRIBUTE { Err(Errno::FBIG.into()) } else { Ok(lossy(&bytes)) }
         })
     }
 
@@ -196,8 +196,8 @@ impl Files {
 }
 
 fn names_in(folder: OwnedFd) -> io::Result<Vec<String>> {
-    let mut buffer = [MaybeUninit::uninit(); 8192];
-    let mut entries = RawDir::new(folder, &mut buffer);
+    let mut buffer = Vec::with_capacity(8192);
+    let mut entries = RawDir::new(folder, buffer.spare_capacity_mut());
     let mut names = Vec::new();
     while let Some(entry) = entries.next() {
         match entry?.file_name().to_bytes() {

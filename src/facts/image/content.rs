@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::mem::MaybeUninit;
 
 use rustix::fs::{FileType, Mode, OFlags, RawDir};
 
@@ -58,8 +57,8 @@ impl Files<'_> {
         let failed = |error| unreadable(&folder.path, error);
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let opened = rustix::fs::openat(self.handle_of(folder)?, ".", flags, Mode::empty()).map_err(failed)?;
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut entries = RawDir::new(opened, &mut buffer);
+        let mut buffer = Vec::with_capacity(8192);
+        let mut entries = RawDir::new(opened, buffer.spare_capacity_mut());
         while let Some(entry) = entries.next() {
             if !self.may_take_name() {
                 return Err(Unsure(format!("{} has too many files to list", text::excerpt(&folder.path))));

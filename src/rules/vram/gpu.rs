@@ -13,7 +13,6 @@ use crate::rules::vram_limit::{self, Asked, Fate};
 pub struct Gpu<'a> {
     device: &'a Device,
     position: usize,
-    pub label: String,
     /// Or why the figures of a GPU that shares system memory could not be told.
     pub pool: Option<Result<Pool, String>>,
     pub cap: Option<Cap<'a>>,
@@ -37,7 +36,11 @@ impl<'a> Gpu<'a> {
         let pool = is_corrected.then(|| shared::pool(facts, device, facts.steering.vram)).flatten();
         let cap = is_corrected.then(|| tightest_cap(facts, device)).flatten();
         let limit = vram_limit::asked(facts, position, device);
-        Self { device, position, label: facts.devices.label(position), pool, cap, limit }
+        Self { device, position, pool, cap, limit }
+    }
+
+    pub fn label(&self, facts: &Facts) -> String {
+        facts.devices.label(self.position)
     }
 
     fn pool(&self) -> Option<&Pool> {

@@ -40,7 +40,7 @@ fn decide(facts: &Facts) -> Verdict {
         if words.is_empty() {
             continue;
         }
-        described.push(format!("{}: {}", gpu.label, words.join(", and ")));
+        described.push(format!("{}: {}", gpu.label(facts), words.join(", and ")));
         let pool = gpu.pool.as_ref().and_then(|pool| pool.as_ref().ok());
         if pool.is_some() || gpu.lowering_cap().is_some() {
             verdict.edits.extend(gpu.edits(facts));

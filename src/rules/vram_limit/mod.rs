@@ -128,11 +128,11 @@ fn decide(facts: &Facts) -> Verdict {
         let part = if amount.of(None).is_none() { format!(" ({amount})") } else { String::new() };
         let limit = format!("{size}{part} from {source}");
         described.push(match fate {
-            Fate::Needless(why) => format!("{}: the limit of {limit} is not needed, since {why}", gpu.label),
-            Fate::Enforced => format!("{}: held to {limit}", gpu.label),
+            Fate::Needless(why) => format!("{}: the limit of {limit} is not needed, since {why}", gpu.label(facts)),
+            Fate::Enforced => format!("{}: held to {limit}", gpu.label(facts)),
             Fate::Unenforced(why) => {
                 verdict.warn_once(format!("the limit of {limit} is not enforced: {why}"));
-                format!("{}: the limit of {limit} is only a cap", gpu.label)
+                format!("{}: the limit of {limit} is only a cap", gpu.label(facts))
             }
         });
         if gpu.has_limit() {

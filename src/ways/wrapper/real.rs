@@ -26,15 +26,16 @@ pub struct Runtime {
 impl Runtime {
     pub fn find(named: Option<&OsStr>, args: &[OsString]) -> anyhow::Result<Self> {
         let tried = std::env::var_os(TRIED).unwrap_or_default();
-        let own = std::fs::metadata("/proc/self/exe").ok().map(|own| (own.dev(), own.ino()));
+        let own = rustix::fs::stat(rustix::param::linux_execfn()).ok().map(|own| (own.st_dev, own.st_ino));
         let leads_back = |(path, identity): &(PathBuf, _)| {
             Some(*identity) == own || std::env::split_paths(&tried).any(|old| old == *path)
         };
-        if let Some(name) = named.filter(|name| programs(name).next().is_none()) {
+        let mut chosen = named.into_iter().flat_map(programs).peekable();
+        if let Some(name) = named.filter(|_| chosen.peek().is_none()) {
             bail!("cannot find the runtime {}; install it, or give its path with --runtime", name.display());
         }
-        let names = named.into_iter().chain(DEFAULTS.map(OsStr::new));
-        let Some((path, _)) = names.flat_map(programs).find(|program| !leads_back(program)) else {
+        let defaults = DEFAULTS.into_iter().map(OsStr::new).flat_map(programs);
+        let Some((path, _)) = chosen.chain(defaults).find(|program| !leads_back(program)) else {
             bail!(
                 "cannot find runc or crun, other than by way of gpuhook itself; give the real one's path with --runtime"
             );

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
-use rustix::time::{ClockId, clock_gettime};
+use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
@@ -29,7 +29,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// The time since boot, which no one can set.
 pub fn now() -> Duration {
-    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+    ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
