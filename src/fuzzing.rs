@@ -119,7 +119,7 @@ pub fn spec(bytes: &[u8]) {
         }));
         edits.push(Edit::Annotation("gpuhook/key", "value".into()));
         // A refusal leaves the container unchanged.
-        let Ok(text) = edit::spec(document.text, &before, &edits, Default::default()) else { continue };
+        let Ok(text) = edit::spec(&document, &before, &edits, Default::default()) else { continue };
         let after: Spec = serde_json::from_str(&text).expect("an edited spec is a spec");
         assert_eq!(after.mounts.len(), before.mounts.len() + 1);
         assert!(after.process.args.starts_with(&before.process.args));

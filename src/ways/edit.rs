@@ -6,6 +6,8 @@ use oci_spec::runtime as oci;
 
 use super::splice::{Object, Splice, to_json};
 use crate::base::Bytes;
+use crate::facts::container::spec_file::SpecText;
+use crate::model::spec::Process;
 use crate::model::{Bind, Edit, Spec, variable};
 
 /// Besides the plan's edits.
@@ -17,10 +19,10 @@ pub struct Extras {
     pub member: Option<(&'static str, String)>,
 }
 
-/// `text` is what `spec` was parsed from.
-pub fn spec(text: &str, spec: &Spec, edits: &[Edit<Bind>], extras: Extras) -> serde_json::Result<String> {
+/// `document` is what `spec` was parsed from.
+pub fn spec(document: &SpecText, spec: &Spec, edits: &[Edit<Bind>], extras: Extras) -> serde_json::Result<String> {
     let (mut variables, mut args, mut mounts, mut annotations) = (Vec::new(), Vec::new(), Vec::new(), BTreeMap::new());
-    let (top, mut splice) = (Object::parse(text)?, Splice::new(text));
+    let (top, mut splice) = (Object::of(document)?, Splice::new(document.text));
     for edit in edits {
         match edit {
             Edit::Variable(variable) => variables.push(variable),
@@ -38,7 +40,7 @@ pub fn spec(text: &str, spec: &Spec, edits: &[Edit<Bind>], extras: Extras) -> se
     }
     // A spec with no process is for a container that is never started.
     if let Some(process) = top.get("process").map(Object::parse).transpose()? {
-        set_variables(&mut splice, &process, &variable::resolve(variables, |name| spec.variable(name)))?;
+        set_variables(&mut splice, &process, &spec.process, &variable::resolve(variables, |name| spec.variable(name)))?;
         splice.extend(&process, "args", args);
     }
     splice.extend(&top, "mounts", mounts);
@@ -66,9 +68,10 @@ pub fn size_option(size: Bytes) -> String {
     format!("size={}", size.0)
 }
 
-pub fn process(text: &str, env: &[(String, String)]) -> serde_json::Result<String> {
-    let mut splice = Splice::new(text);
-    set_variables(&mut splice, &Object::parse(text)?, env)?;
+/// `document` is what `own` was parsed from.
+pub fn process(document: &SpecText, own: &Process, env: &[(String, String)]) -> serde_json::Result<String> {
+    let mut splice = Splice::new(document.text);
+    set_variables(&mut splice, &Object::of(document)?, own, env)?;
     Ok(splice.finish())
 }
 
@@ -76,25 +79,19 @@ pub fn process(text: &str, env: &[(String, String)]) -> serde_json::Result<Strin
 fn set_variables<'a>(
     splice: &mut Splice<'a>,
     process: &Object<'a>,
+    own: &Process,
     env: &[(String, String)],
 ) -> serde_json::Result<()> {
-    let mut is_there = vec![false; env.len()];
-    for element in process.elements("env")? {
-        let entry = string(element)?;
-        let name = entry.split_once('=').map(|(name, _)| name);
-        if let Some(position) = env.iter().position(|(planned, _)| Some(&**planned) == name) {
-            is_there[position] = true;
-            splice.replace(element, to_json(&format!("{}={}", env[position].0, env[position].1)));
+    let entry = |(name, value): &(String, String)| format!("{name}={value}");
+    let (present, missing): (Vec<_>, Vec<_>) = env.iter().partition(|(name, _)| own.values(name).next().is_some());
+    if !present.is_empty() {
+        for (element, old) in process.elements("env")?.into_iter().zip(&own.env) {
+            let name = old.split_once('=').map(|(name, _)| name);
+            if let Some(planned) = present.iter().find(|(planned, _)| Some(&**planned) == name) {
+                splice.replace(element, to_json(&entry(planned)));
+            }
         }
     }
-    let missing = env.iter().zip(is_there).filter(|(_, is_there)| !is_there);
-    splice.extend(process, "env", missing.map(|((name, value), _)| format!("{name}={value}")));
+    splice.extend(process, "env", missing.into_iter().map(entry));
     Ok(())
-}
-
-pub fn string(json: &str) -> serde_json::Result<std::borrow::Cow<'_, str>> {
-    match json.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
-        Some(plain) if !plain.contains('\\') => Ok(plain.into()),
-        _ => serde_json::from_str::<String>(json).map(Into::into),
-    }
 }

@@ -6,9 +6,8 @@ use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
 
 use anyhow::{Context as _, ensure};
-use rustix::io::Errno;
 
-use crate::facts::container::spec_file::{SIZE_LIMIT, SpecText};
+use crate::facts::container::spec_file::{self, SIZE_LIMIT, SpecText};
 use crate::model::{Capabilities, Spec};
 use crate::pipeline::{Container, Context, guard, prepare};
 use crate::state::records::Name;
@@ -44,17 +43,13 @@ pub fn run(context: &Context) -> anyhow::Result<()> {
 /// As much of stdin as the size limit and the memory allow, and whether that is all of it.
 fn read() -> io::Result<(Vec<u8>, bool)> {
     let mut bytes = Vec::new();
-    while bytes.len() as u64 <= SIZE_LIMIT.0 {
-        if bytes.len() == bytes.capacity() && bytes.try_reserve(32 << 10).is_err() {
-            break;
-        }
-        match rustix::io::read(rustix::stdio::stdin(), rustix::buffer::spare_capacity(&mut bytes)) {
-            Ok(0) => return Ok((bytes, true)),
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
+    match spec_file::read(rustix::stdio::stdin(), &mut bytes) {
+        Err(error) if error.kind() != io::ErrorKind::OutOfMemory => Err(error),
+        read => {
+            let is_whole = read.is_ok() && bytes.len() as u64 <= SIZE_LIMIT.0;
+            Ok((bytes, is_whole))
         }
     }
-    Ok((bytes, false))
 }
 
 fn edited(context: &Context, bytes: &[u8]) -> anyhow::Result<Option<String>> {
@@ -63,7 +58,7 @@ fn edited(context: &Context, bytes: &[u8]) -> anyhow::Result<Option<String>> {
     let name = Name::of(spec.id().unwrap_or("unnamed"));
     let Some(delivery) = prepare(context, Container::new(&spec, CAPABILITIES), name)? else { return Ok(None) };
     let extras = Extras { hook: stderr::hook(&spec, &delivery.warnings_to_print()), member: None };
-    match (!delivery.edits.is_empty()).then(|| edit::spec(document.text, &spec, &delivery.edits, extras)).transpose() {
+    match (!delivery.edits.is_empty()).then(|| edit::spec(&document, &spec, &delivery.edits, extras)).transpose() {
         Ok(edited) => {
             delivery.done(context);
             Ok(edited)

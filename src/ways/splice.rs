@@ -6,20 +6,32 @@ use std::ops::Range;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::facts::container::spec_file::SpecText;
+
 /// An object inside the text.
 pub struct Object<'a> {
     text: &'a str,
-    members: BTreeMap<String, &'a RawValue>,
+    members: BTreeMap<String, &'a str>,
 }
 
 impl<'a> Object<'a> {
     pub fn parse(text: &'a str) -> serde_json::Result<Self> {
-        Ok(Self { text: text.trim(), members: serde_json::from_str(text)? })
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+        Ok(Self { text: text.trim(), members: members.into_iter().map(|(key, value)| (key, value.get())).collect() })
+    }
+
+    /// The top level of a document that has been parsed, without reading it all again.
+    pub fn of(document: &SpecText<'a>) -> serde_json::Result<Self> {
+        let mut members = BTreeMap::new();
+        for (key, value) in document.members() {
+            members.insert(serde_json::from_str(key)?, value);
+        }
+        Ok(Self { text: document.text.trim(), members })
     }
 
     /// A member's text, unless it is missing or null.
     pub fn get(&self, key: &str) -> Option<&'a str> {
-        self.members.get(key).map(|raw| raw.get()).filter(|&text| text != "null")
+        self.members.get(key).copied().filter(|&text| text != "null")
     }
 
     /// The text of each element of a member that is a list.
@@ -48,7 +60,7 @@ impl<'a> Splice<'a> {
     /// Gives a member this value, adding it at the end if it is missing.
     pub fn set(&mut self, object: &Object<'a>, key: &str, json: String) {
         match object.members.get(key) {
-            Some(old) => self.replace(old.get(), json),
+            Some(old) => self.replace(old, json),
             None => self.insert(object.text, format!("{}:{json}", to_json(&key))),
         }
     }
@@ -63,7 +75,7 @@ impl<'a> Splice<'a> {
     /// Takes a member out. Nothing else of that object may be edited.
     pub fn remove(&mut self, object: &Object<'a>, key: &str) {
         let mut others: Vec<_> = object.members.iter().filter(|(name, _)| *name != key).collect();
-        others.sort_by_key(|(_, value)| value.get().as_ptr());
+        others.sort_by_key(|(_, value)| value.as_ptr());
         let others: Vec<String> = others.iter().map(|(name, value)| format!("{}:{value}", to_json(name))).collect();
         self.replace(object.text, format!("{{{}}}", others.join(",")));
     }

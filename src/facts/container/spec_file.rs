@@ -1,11 +1,13 @@
 //! A spec as JSON text: read within limits, and parsed.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 
 use crate::base::Bytes;
@@ -16,10 +18,21 @@ const DEPTH_LIMIT: usize = 128;
 /// A parsed value takes far more room than its text, so their number has a limit of its own.
 const VALUE_LIMIT: usize = 1_000_000;
 
-/// Reads to the end, or to one byte past the size limit.
-pub fn read(from: impl Read, bytes: &mut Vec<u8>) -> io::Result<()> {
-    bytes.reserve(32 << 10);
-    from.take(SIZE_LIMIT.0 + 1).read_to_end(bytes).map(drop)
+/// Reads to the end, or until it is past the size limit. On an error, `bytes` holds all that was read.
+pub fn read(from: impl AsFd, bytes: &mut Vec<u8>) -> io::Result<()> {
+    while bytes.len() as u64 <= SIZE_LIMIT.0 {
+        if bytes.len() == bytes.capacity() {
+            bytes.try_reserve(32 << 10)?;
+        }
+        match rustix::io::read(&from, rustix::buffer::spare_capacity(bytes)) {
+            Ok(0) => break,
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    // The room that is left would spread what comes next over more pages.
+    bytes.shrink_to_fit();
+    Ok(())
 }
 
 /// Reads a file that an engine wrote. A FIFO in its place does not block.
@@ -42,16 +55,18 @@ pub fn load_bundle(bundle: &Path) -> anyhow::Result<Spec> {
 pub struct SpecText<'a> {
     pub text: &'a str,
     name: &'a str,
+    /// Where the top-level object has its braces, colons and commas.
+    marks: Vec<usize>,
 }
 
 impl<'a> SpecText<'a> {
     pub fn new(bytes: &'a [u8], name: &'a str) -> anyhow::Result<Self> {
         ensure!(bytes.len() as u64 <= SIZE_LIMIT.0, "{name}: the spec is larger than the limit of {SIZE_LIMIT}");
         let text = crate::base::text::decode(bytes).map_err(|cause| anyhow!("{name}: {cause}"))?;
-        let document = Self { text, name };
+        let mut document = Self { text, name, marks: Vec::new() };
         let start = text.len() - text.trim_start().len();
         match text.as_bytes().get(start) {
-            Some(b'{') => document.check_shape()?,
+            Some(b'{') => document.marks = document.scan()?,
             Some(_) => bail!("{}: expected a JSON object, an OCI runtime spec", document.position(start)),
             None => bail!("{}: it is empty; expected an OCI runtime spec", document.position(0)),
         }
@@ -67,22 +82,37 @@ impl<'a> SpecText<'a> {
         })
     }
 
-    fn check_shape(&self) -> anyhow::Result<()> {
+    /// The JSON of each top-level member's key and value. Meaningful once [`Self::parse`] has succeeded.
+    pub fn members(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let mut pieces = self.marks.windows(2).map(|pair| self.text[pair[0] + 1..pair[1]].trim_ascii());
+        std::iter::from_fn(move || pieces.next().zip(pieces.next()))
+    }
+
+    /// Checks the limits on depth and values, and returns the marks that it has passed on the way.
+    fn scan(&self) -> anyhow::Result<Vec<usize>> {
         let bytes = self.text.as_bytes();
-        let (mut depth, mut values, mut at) = (0usize, 0usize, 0);
-        while let Some(byte) = bytes.get(at) {
+        let (mut marks, mut depth, mut values, mut at) = (Vec::new(), 0usize, 0usize, 0);
+        while let Some(&byte) = bytes.get(at) {
             match byte {
                 b'"' => at = string_end(bytes, at),
-                b'{' | b'[' => (depth, values) = (depth + 1, values + 1),
-                b'}' | b']' => depth = depth.saturating_sub(1),
-                b',' => values += 1,
+                b'{' | b'[' | b',' => {
+                    (depth, values) = (depth + usize::from(byte != b','), values + 1);
+                    let place = || self.position(at);
+                    ensure!(depth <= DEPTH_LIMIT, "{}: nested deeper than the limit of {DEPTH_LIMIT}", place());
+                    ensure!(values <= VALUE_LIMIT, "{}: more values than the limit of {VALUE_LIMIT}", place());
+                    marks.extend((depth == 1).then_some(at));
+                }
+                b'}' | b']' => {
+                    marks.extend((depth == 1).then_some(at));
+                    depth = depth.saturating_sub(1);
+                }
+                // Only a key's, so that the limit on values bounds the marks too.
+                b':' if depth == 1 && marks.len() % 2 == 1 => marks.push(at),
                 _ => {}
             }
-            ensure!(depth <= DEPTH_LIMIT, "{}: nested deeper than the limit of {DEPTH_LIMIT}", self.position(at));
-            ensure!(values <= VALUE_LIMIT, "{}: more values than the limit of {VALUE_LIMIT}", self.position(at));
             at += 1;
         }
-        Ok(())
+        Ok(marks)
     }
 
     fn position(&self, offset: usize) -> String {
@@ -100,10 +130,19 @@ fn string_end(bytes: &[u8], start: usize) -> usize {
         match byte {
             b'"' => return at,
             b'\\' => at += 2,
-            _ => at += 1,
+            _ => at += bytes[at..].first_chunk().map_or(1, plain_bytes),
         }
     }
     bytes.len()
+}
+
+/// How many of these come before a quote or a backslash. A spec's strings are too short for `memchr` to pay.
+fn plain_bytes(bytes: &[u8; 8]) -> usize {
+    let each = |byte| u64::from_le_bytes([byte; 8]);
+    // Of the bytes that are flagged, the lowest is the first that is zero.
+    let zeros = |word: u64| word.wrapping_sub(each(1)) & !word & each(0x80);
+    let word = u64::from_le_bytes(*bytes);
+    (zeros(word ^ each(b'"')) | zeros(word ^ each(b'\\'))).trailing_zeros() as usize / 8
 }
 
 #[cfg(test)]
@@ -127,6 +166,26 @@ mod tests {
         assert!(parse("[]").unwrap_err().contains("expected a JSON object"));
         assert!(parse(" ").unwrap_err().contains("empty"));
         assert!(parse(b"\xff\xfe{\0}\0").unwrap_err().contains("UTF-16"));
+    }
+
+    #[test]
+    fn the_members_are_those_that_a_parser_finds() {
+        let members = |text| SpecText::new(str::as_bytes(text), "spec").unwrap().members().collect::<Vec<_>>();
+        assert_eq!(members(" { }\n"), []);
+        assert_eq!(
+            members("\u{feff} {\"a:,}\" :\t[1, {\"b\": 2}] ,\r\n\"\\\"\":\"\\\\\", \"c\":null}\n"),
+            [(r#""a:,}""#, r#"[1, {"b": 2}]"#), (r#""\"""#, r#""\\""#), (r#""c""#, "null")]
+        );
+    }
+
+    #[test]
+    fn a_string_ends_at_its_quote_wherever_an_escape_lies() {
+        for (before, escape) in (0..40).flat_map(|before| [r#"\""#, r"\\", "é"].map(|escape| (before, escape))) {
+            let string = format!("\"{}{escape}\"", "x".repeat(before));
+            for rest in ["", &"\"".repeat(20), &" ".repeat(20)] {
+                assert_eq!(string_end(format!("{string}{rest}").as_bytes(), 0), string.len() - 1, "{string}{rest}");
+            }
+        }
     }
 
     #[test]

@@ -57,7 +57,7 @@ pub fn edit(
     if !delivery.edits.is_empty() {
         let member = Some((withdraw::MEMBER, to_json(&Applied::new(&spec, &delivery.edits))));
         let hook = spec.process.terminal.then(|| stderr::hook(&spec, &warnings)).flatten();
-        let edited = edit::spec(document.text, &spec, &delivery.edits, Extras { hook, member }).map_err(Into::into);
+        let edited = edit::spec(&document, &spec, &delivery.edits, Extras { hook, member }).map_err(Into::into);
         if let Err(cause) = edited.and_then(|text| file.replace(&text)) {
             return Err(delivery.failed(context, cause));
         }
@@ -67,6 +67,8 @@ pub fn edit(
         let _ = std::io::stderr().write_all(warnings.as_bytes());
     }
     delivery.done(context);
+    // The real runtime is about to replace this process, and all its memory with it.
+    std::mem::forget((delivery, spec));
     Ok(())
 }
 

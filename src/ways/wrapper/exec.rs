@@ -25,7 +25,7 @@ pub fn edit(context: &Context, call: &Call, process: &Path) -> anyhow::Result<()
     let own: Process = document.parse()?;
     let mut env = variable::resolve(&variables, |name| own.values(name).next_back());
     env.retain(|(name, value)| own.values(name).next_back() != Some(value));
-    if env.is_empty() { Ok(()) } else { file.replace(&edit::process(document.text, &env)?) }
+    if env.is_empty() { Ok(()) } else { file.replace(&edit::process(&document, &own, &env)?) }
 }
 
 /// Without a record, the edited bundle still has the variables, among the container's own.

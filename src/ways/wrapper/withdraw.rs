@@ -76,7 +76,7 @@ impl Applied {
         if let Some(process) = top.get("process").map(Object::parse).transpose()? {
             let mut env = Vec::new();
             for element in process.elements("env")? {
-                let entry = edit::string(element)?;
+                let entry: String = serde_json::from_str(element)?;
                 match entry.split_once('=').map(|(name, value)| (name, value, self.restore(name, value))) {
                     Some((name, value, own)) if own.as_deref() != Some(value) => {
                         env.extend(own.map(|own| to_json(&format!("{name}={own}"))));
@@ -119,6 +119,7 @@ pub fn is_own(mount: &Mount) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::facts::container::spec_file::SpecText;
     use crate::model::Variable;
 
     const ORIGINAL: &str = r#"{"process":{"env":["A=\u0031","PYTHONPATH=/app:"],"args":["vllm"]},"mounts":[{"destination":"/dev/shm","options":["size=64m"]}],"annotations":{"b":"1","a":"2"},"hooks":{"createRuntime":[{"path":"/own"}]}}"#;
@@ -141,7 +142,8 @@ mod tests {
         edits.push(Edit::ShmSize(crate::base::Bytes(1 << 30)));
         let spec = serde_json::from_str(ORIGINAL).unwrap();
         let member = Some((MEMBER, to_json(&Applied::new(&spec, &edits))));
-        edit::spec(ORIGINAL, &spec, &edits, edit::Extras { hook: stderr::hook(&spec, "warning\n"), member }).unwrap()
+        let document = SpecText::new(ORIGINAL.as_bytes(), "spec").unwrap();
+        edit::spec(&document, &spec, &edits, edit::Extras { hook: stderr::hook(&spec, "warning\n"), member }).unwrap()
     }
 
     #[test]
