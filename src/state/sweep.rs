@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, SendError, Sender};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::base::StateDir;
@@ -67,12 +67,18 @@ pub fn spare(state: &StateDir, file: &File, found: &fs::Metadata) -> io::Result<
 impl Sweep {
     /// For a service. One thread does all of its sweeps, and waits for a burst of starts to end.
     pub fn run_later(self) {
-        static SWEEPER: LazyLock<Sender<Sweep>> = LazyLock::new(|| {
+        static SWEEPER: Mutex<Option<Sender<Sweep>>> = Mutex::new(None);
+        let mut sweeper = SWEEPER.lock().unwrap_or_else(PoisonError::into_inner);
+        let unsent = match &*sweeper {
+            Some(running) => running.send(self).err().map(|SendError(sweep)| sweep),
+            None => Some(self),
+        };
+        // It is the first, or the last thread could not be started or has panicked.
+        if let Some(sweep) = unsent {
             let (sender, sweeps) = mpsc::channel();
+            let _ = sweeper.insert(sender).send(sweep);
             let _ = std::thread::Builder::new().spawn(move || sweep_when_quiet(&sweeps));
-            sender
-        });
-        let _ = SWEEPER.send(self);
+        }
     }
 
     pub fn run(self) {
