@@ -76,9 +76,14 @@ impl Files<'_> {
         let mut paths = Vec::new();
         if let Some(folder) = self.folder(folder)? {
             let parent = folder.path.trim_end_matches('/');
+            // A memo must have every name, since the next question may be another.
+            let is_kept = |name: &str| self.memo(folder.in_volume).is_some() || wanted(name);
             let list = || {
                 let mut names = String::new();
-                self.each_name(&folder, |name| names.extend([name, "/"])).map(|()| names)
+                self.each_name(&folder, |name| {
+                    names.extend(is_kept(name).then_some([name, "/"]).into_iter().flatten())
+                })?;
+                Ok(names)
             };
             let names = self.remember("names", &folder, list)?;
             paths
