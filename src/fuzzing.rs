@@ -89,7 +89,7 @@ pub fn visibility_lists(text: &str) {
 /// Reads `text` as a `cgroupsPath`, and as the content of each cgroup file.
 pub fn cgroup_paths(text: &str) {
     for uid in [None, Some(1000)] {
-        for folder in cgroup::lineage(text, || uid) {
+        for folder in cgroup::lineage(&cgroup::folder(text, || uid)) {
             assert!(!folder.split('/').any(|name| name == ".."), "{folder:?} leads out of the hierarchy");
         }
     }

@@ -12,7 +12,7 @@ pub mod id;
 mod identity;
 mod limit;
 mod mesh;
-mod nodes;
+pub mod nodes;
 pub mod payload;
 mod remedy;
 pub mod software;

@@ -5,6 +5,11 @@ use std::path::Path;
 use super::Spec;
 use super::spec::Node;
 
+/// A quick test that most of a spec's paths fail, to go before a comparison of their parts.
+pub fn may_be_in_dev(path: &str) -> bool {
+    path.trim_start_matches(['/', '.']).starts_with("dev")
+}
+
 impl Spec {
     /// The node that the runtime is to create at `path`.
     pub fn node(&self, path: &str) -> Option<&Node> {
@@ -21,7 +26,7 @@ impl Spec {
     pub fn has_nodes_in(&self, folder: &str) -> bool {
         let paths = self.linux.devices.iter().map(|node| &node.path);
         let mut paths = paths.chain(self.mounts.iter().map(|mount| &mount.destination));
-        paths.any(|path| Path::new(path).starts_with(folder)) || self.binds_node(folder)
+        paths.any(|path| may_be_in_dev(path) && Path::new(path).starts_with(folder)) || self.binds_node(folder)
     }
 
     /// What the devices cgroup says to opening a node of this major, or with `None` of any major at all.

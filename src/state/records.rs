@@ -78,7 +78,7 @@ impl Header {
         let made_by_engine = ["/run/.containerenv", "/dev/termination-log"].map(|place| spec.mount_at(place));
         let signs = made_by_engine.into_iter().flatten().map(|mount| PathBuf::from(&mount.source));
         let signs = signs.chain(spec.bundle.as_ref().map(|bundle| bundle.join("config.json")));
-        let group = cgroup::lineage(&spec.linux.cgroups_path, user::rootless_uid).pop().filter(|group| group.len() > 1);
+        let group = Some(cgroup::folder(&spec.linux.cgroups_path, user::rootless_uid)).filter(|group| group.len() > 1);
         let hierarchies = group.iter().flat_map(|group| ["", "/pids"].map(|v1| format!("/sys/fs/cgroup{v1}{group}")));
         let signs = signs.chain(hierarchies.map(PathBuf::from));
         Self {

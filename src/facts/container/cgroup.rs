@@ -1,5 +1,7 @@
 //! Cgroup paths, and the formats of the files in them.
 
+use std::borrow::Cow;
+
 use crate::base::Bytes;
 
 /// Deeper than any engine nests, and a bound on the files that one start reads.
@@ -7,22 +9,22 @@ const DEPTH_LIMIT: usize = 32;
 /// v1 writes "no limit" as the largest signed number, rounded down to a page.
 const NO_LIMIT_FROM: i128 = 1 << 62;
 
-/// The folders from the top of the hierarchy down to the container's own, each starting with `/`.
-/// The first is the root, as the empty string.
-pub fn lineage(cgroups_path: &str, rootless_uid: impl FnOnce() -> Option<u32>) -> Vec<String> {
-    let mut names: Vec<String> = Vec::new();
+/// The container's own folder from the top of the hierarchy, starting with `/`. The root is the empty string.
+pub fn folder(cgroups_path: &str, rootless_uid: impl FnOnce() -> Option<u32>) -> String {
+    let mut names: Vec<Cow<str>> = Vec::new();
     match cgroups_path.splitn(4, ':').collect::<Vec<_>>()[..] {
         [slice, prefix, name] if !cgroups_path.contains('/') => {
             let uid = rootless_uid();
             if let Some(uid) = uid {
-                names.extend(["user.slice".into(), format!("user-{uid}.slice"), format!("user@{uid}.service")]);
+                let own = ["user.slice".into(), format!("user-{uid}.slice"), format!("user@{uid}.service")];
+                names.extend(own.map(Cow::Owned));
             }
             let default = if uid.is_some() { "user.slice" } else { "system.slice" };
-            names.extend(slices(if slice.is_empty() { default } else { slice }));
+            names.extend(slices(if slice.is_empty() { default } else { slice }).map(Cow::Owned));
             names.push(match prefix {
                 _ if name.ends_with(".slice") => name.into(),
-                "" => format!("{name}.scope"),
-                _ => format!("{prefix}-{name}.scope"),
+                "" => [name, ".scope"].concat().into(),
+                _ => [prefix, "-", name, ".scope"].concat().into(),
             });
         }
         _ => {
@@ -35,18 +37,19 @@ pub fn lineage(cgroups_path: &str, rootless_uid: impl FnOnce() -> Option<u32>) -
             }
         }
     }
-    names.truncate(DEPTH_LIMIT);
-    (0..=names.len()).map(|depth| names[..depth].iter().flat_map(|name| ["/", name]).collect()).collect()
+    names.iter().take(DEPTH_LIMIT).flat_map(|name| ["/", name]).collect::<Vec<_>>().concat()
+}
+
+/// The folders from the root down to a [`folder`], and that one itself.
+pub fn lineage(folder: &str) -> impl DoubleEndedIterator<Item = &str> {
+    folder.match_indices('/').map(|(slash, _)| &folder[..slash]).chain([folder])
 }
 
 /// systemd keeps `a-b.slice` inside `a.slice`. `-.slice` is the root.
-fn slices(slice: &str) -> Vec<String> {
+fn slices(slice: &str) -> impl Iterator<Item = String> {
     let stem = slice.strip_suffix(".slice").unwrap_or(slice);
-    if stem == "-" {
-        return Vec::new();
-    }
     let ends = stem.match_indices('-').map(|(dash, _)| dash).chain([stem.len()]);
-    ends.take(DEPTH_LIMIT).map(|end| format!("{}.slice", &stem[..end])).collect()
+    ends.take(if stem == "-" { 0 } else { DEPTH_LIMIT }).map(|end| [&stem[..end], ".slice"].concat())
 }
 
 /// Zero, −1 and v1's sentinel mean no limit.
@@ -82,12 +85,14 @@ mod tests {
     use super::*;
 
     fn own(path: &str, uid: Option<u32>) -> String {
-        lineage(path, || uid).pop().unwrap()
+        folder(path, || uid)
     }
 
     #[test]
     fn expands_both_forms_of_path() {
-        assert_eq!(lineage("/kubepods/pod1/c", || None), ["", "/kubepods", "/kubepods/pod1", "/kubepods/pod1/c"]);
+        let whole = |path| lineage(&own(path, None)).map(String::from).collect::<Vec<_>>();
+        assert_eq!(whole("/kubepods/pod1/c"), ["", "/kubepods", "/kubepods/pod1", "/kubepods/pod1/c"]);
+        assert_eq!(whole(""), [""]);
         assert_eq!(
             own("kubepods-burstable-pod1.slice:cri-containerd:c", None),
             "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1.slice/cri-containerd-c.scope"

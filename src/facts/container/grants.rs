@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use super::request::Request;
+use crate::model::nodes::may_be_in_dev;
 use crate::model::{Spec, Vendor};
 
 const NVIDIA_MAJOR: i64 = 195;
@@ -60,8 +61,6 @@ impl Grants {
         for node in spec.linux.devices.iter().filter(|node| !matches!(&*node.kind, "b" | "p")) {
             grants.add_node(Path::new(&node.path), node.major.zip(node.minor));
         }
-        // The first test is for speed alone: most mounts fail it.
-        let may_be_in_dev = |path: &str| path.trim_start_matches(['/', '.']).starts_with("dev");
         let near = spec.mounts.iter().filter(|it| may_be_in_dev(&it.source) || may_be_in_dev(&it.destination));
         for mount in near.filter(|mount| mount.is_bind()) {
             let (source, destination) = (Path::new(&mount.source), Path::new("/").join(&mount.destination));

@@ -33,8 +33,8 @@ pub struct DeviceMemory {
 impl Reading for Limits {
     fn read(facts: &Facts) -> Self {
         let (spec, files) = (facts.spec, facts.host.files());
-        let lineage = cgroup::lineage(&spec.linux.cgroups_path, crate::base::user::rootless_uid);
-        let mut limits = Self { folder: format!("{CGROUPS}{}", lineage[lineage.len() - 1]), ..Self::default() };
+        let own = cgroup::folder(&spec.linux.cgroups_path, crate::base::user::rootless_uid);
+        let mut limits = Self { folder: format!("{CGROUPS}{own}"), ..Self::default() };
         limits.add_spec(spec);
         if spec.linux.cgroups_path.is_empty() {
             return limits;
@@ -45,7 +45,7 @@ impl Reading for Limits {
         let v1 = |names: &[&'static str]| names.iter().copied().find(|name| !unified && has(name));
         let (memory, cpu, cpuset) = (v1(&["memory"]), v1(&["cpu", "cpu,cpuacct"]), v1(&["cpuset"]));
 
-        for group in &lineage {
+        for group in cgroup::lineage(&own) {
             let file = |controller: Option<&str>, v1_name, v2_name| match controller {
                 Some(controller) => read(format!("{CGROUPS}/{controller}{group}/{v1_name}")),
                 None => read(format!("{CGROUPS}{group}/{v2_name}")),
@@ -69,7 +69,7 @@ impl Reading for Limits {
         }
         // A cpuset matters only beside a quota. Each lies within its parent's, so the deepest decides.
         if limits.quota.known().is_some() {
-            let count = lineage.iter().rev().find_map(|group| {
+            let count = cgroup::lineage(&own).rev().find_map(|group| {
                 let path = match cpuset {
                     Some(controller) => format!("{CGROUPS}/{controller}{group}/cpuset.cpus"),
                     None => format!("{CGROUPS}{group}/cpuset.cpus.effective"),
@@ -89,8 +89,8 @@ impl Reading for PidsLimit {
     fn read(facts: &Facts) -> Self {
         let linux = &facts.spec.linux;
         let of_pod = facts.spec.pod_name().and_then(|_| {
-            let lineage = cgroup::lineage(&linux.cgroups_path, crate::base::user::rootless_uid);
-            let pod = lineage.iter().nth_back(1)?;
+            let own = cgroup::folder(&linux.cgroups_path, crate::base::user::rootless_uid);
+            let (pod, _) = own.rsplit_once('/')?;
             let read = |controller| facts.host.files().attribute(&format!("{CGROUPS}{controller}{pod}/pids.max")).ok();
             read("").or_else(|| read("/pids"))?.trim().parse().ok()
         });
