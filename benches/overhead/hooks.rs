@@ -1,5 +1,6 @@
 //! `hook precreate` and the wrapper, on their own.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -192,4 +193,26 @@ pub fn wrapper(builds: &[Scratch]) {
     row("`runtime create`, no accelerator", &without, (&bare, "`/bin/true`"));
     row("`runtime create`, 8 NVIDIA GPUs and an empty image", &with, (&bare, "`/bin/true`"));
     floor_row("a minimal Rust `exec` of `/bin/true`", &minimal, (&bare, "`/bin/true`"));
+
+    let rebooted: Vec<_> = machines.iter().map(|machine| (machine, read_from_disk(machine.scratch))).collect();
+    let [bare, with] = race::medians(
+        ROUNDS,
+        &rebooted,
+        [&|_, _| Command::new("/bin/true"), &|(machine, binary), round| {
+            let mut command = Command::new(binary);
+            command.args(create(machine, &eight, 3 * ROUNDS + round).get_args());
+            command
+        }],
+    );
+    row("`runtime create` with 8 GPUs, from a binary that was read from disk", &with, (&bare, "`/bin/true`"));
+}
+
+/// A copy of the build that has left the page cache, as in a reboot. It comes back in smaller pages than it was written in.
+fn read_from_disk(scratch: &Scratch) -> PathBuf {
+    let copy = scratch.path("gpuhook-from-disk");
+    std::fs::copy(scratch.gpuhook().get_program(), &copy).unwrap();
+    let file = std::fs::File::open(&copy).unwrap();
+    file.sync_all().unwrap();
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    copy
 }

@@ -3,8 +3,9 @@
 #[path = "../../tests/nri/runtime/mod.rs"]
 mod runtime;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -15,10 +16,12 @@ use serde_json::json;
 use crate::support::Scratch;
 use crate::support::hosts::HostDir;
 use crate::support::nvml::Nvml;
-use crate::table::{Kibibytes, row};
+use crate::table::{Kibibytes, floor_row, row};
 
 const CONTAINERS: usize = 10_000;
 const EARLY: usize = 1000;
+/// How many containers take one turn with as many bare exchanges.
+const BATCH: usize = 100;
 const SWEEP_WAIT: Duration = Duration::from_secs(3);
 const WITHOUT_API: usize = 500;
 
@@ -67,7 +70,7 @@ impl Node {
     }
 }
 
-/// Each node's times, in order of size. The nodes take turns.
+/// Each node's times. The nodes take turns.
 fn race(nodes: &mut [Node], numbers: std::ops::Range<usize>) -> Vec<Vec<Duration>> {
     let mut times = vec![Vec::with_capacity(numbers.len()); nodes.len()];
     for number in numbers {
@@ -75,29 +78,53 @@ fn race(nodes: &mut [Node], numbers: std::ops::Range<usize>) -> Vec<Vec<Duration
             times[node].push(nodes[node].time(number));
         }
     }
-    times.iter_mut().for_each(|times| times.sort());
     times
 }
 
 fn percentile(times: &[Vec<Duration>], percent: usize) -> Vec<Duration> {
-    times.iter().map(|times| times[times.len() * percent / 100 - 1]).collect()
+    times.iter().map(|times| *times.clone().select_nth_unstable(times.len() * percent / 100 - 1).1).collect()
+}
+
+/// The times of a batch of exchanges that each hold exactly `work`. Their spread is the machine's own.
+fn bare_exchanges(work: Duration) -> Vec<Duration> {
+    let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+    std::thread::spawn(move || {
+        while theirs.read_exact(&mut [0]).is_ok() {
+            let started = Instant::now();
+            while started.elapsed() < work {}
+            theirs.write_all(&[0]).unwrap();
+        }
+    });
+    let mut exchange = || {
+        let sent = Instant::now();
+        ours.write_all(&[0]).and_then(|()| ours.read_exact(&mut [0])).unwrap();
+        sent.elapsed()
+    };
+    // The first waits for the thread to start.
+    std::iter::repeat_with(&mut exchange).skip(1).take(BATCH).collect()
 }
 
 pub fn service(builds: &[Scratch]) {
     let (layers, what) = image(&builds[0]);
     let mut nodes: Vec<_> = builds.iter().map(|scratch| Node::new(scratch, &layers, None)).collect();
     let resident = |nodes: &[Node]| nodes.iter().map(|node| Kibibytes(node.service.resident_kib())).collect::<Vec<_>>();
-    race(&mut nodes, 1..EARLY);
+    let usual = percentile(&race(&mut nodes, 1..EARLY), 50)[0];
     // A sweep follows each burst, and what it leaves behind counts.
     let swept = |nodes: &[Node]| {
         std::thread::sleep(SWEEP_WAIT);
         resident(nodes)
     };
     let early = swept(&nodes);
-    let times = race(&mut nodes, EARLY..CONTAINERS);
+    let (mut times, mut bare) = (vec![Vec::new(); nodes.len()], Vec::new());
+    for first in (EARLY..CONTAINERS).step_by(BATCH) {
+        times.iter_mut().zip(race(&mut nodes, first..first + BATCH)).for_each(|(all, batch)| all.extend(batch));
+        bare.extend(bare_exchanges(usual));
+    }
     let [p1, median, p99] = [1, 50, 99].map(|percent| percentile(&times, percent));
     row(&format!("NRI, the median of 10,000 containers with 8 GPUs and {what}"), &median, (&p1, "p1"));
     row("Their p99", &p99, (&median, "the median"));
+    let [bare_median, bare_p99] = [50, 99].map(|percent| percentile(std::slice::from_ref(&bare), percent));
+    floor_row("the p99 of a thread that only spins for as long and answers", &bare_p99, (&bare_median, "its median"));
     row("The service's memory after them", &swept(&nodes), (&early, "after 1,000"));
     nodes.iter_mut().for_each(|node| node.announces = false);
     let asking = percentile(&race(&mut nodes, CONTAINERS + 1..CONTAINERS + EARLY), 50);
