@@ -64,8 +64,8 @@ fn plans(spec: &Spec) -> Vec<Vec<Edit<Bind>>> {
         let distinct: BTreeSet<_> = report.devices.iter().map(|it| (&it.device.uuid, it.device.pci)).collect();
         assert_eq!(distinct.len(), report.devices.len(), "a device is visible twice");
         serde_json::from_str::<IgnoredAny>(&report.to_json()).expect("a plan is JSON");
-        let variable = |(name, value): (&String, &serde_json::Value)| {
-            Edit::Variable(Variable::new(name, value.as_str().unwrap_or_default()).of_kind(variable::Kind::Output))
+        let variable = |(name, value): (&String, &String)| {
+            Edit::Variable(Variable::new(name, value).of_kind(variable::Kind::Output))
         };
         report.env.iter().map(variable).chain(report.args.iter().cloned().map(Edit::Argument)).collect()
     };

@@ -1,9 +1,10 @@
 //! A plan as `explain` shows it, and as a container reads it at `GPUHOOK_PLAN`.
 
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::{Decision, Plan, Source};
 use crate::base::{Bytes, Versioned, text};
@@ -12,6 +13,9 @@ use crate::facts::container::limits::Limits;
 use crate::facts::container::visible;
 use crate::model::{Bind, Device, Edit, Mesh, oci_mount, variable};
 use crate::rules::vram_limit;
+
+/// Values by name, in their order. No container chooses the names, so their hashes need no random key.
+type Variables = IndexMap<String, String, BuildHasherDefault<DefaultHasher>>;
 
 /// `D` is a device: a plan's, or what a record says of one.
 #[derive(Default, Serialize, Deserialize)]
@@ -24,7 +28,7 @@ pub struct Report<D: Default = DeviceReport> {
     pub complete: bool,
     pub order_known: bool,
     pub rests_on_request: bool,
-    pub visibility: Map<String, Value>,
+    pub visibility: Variables,
     pub p2p_mesh: Option<bool>,
     pub peer_access: Vec<Vec<Option<bool>>>,
     pub memory_limit_bytes: Option<Bytes>,
@@ -32,7 +36,7 @@ pub struct Report<D: Default = DeviceReport> {
     pub launcher: Option<String>,
     pub decisions: Arc<Vec<Decision>>,
     /// The final value of each variable that changes.
-    pub env: Map<String, Value>,
+    pub env: Variables,
     pub args: Vec<String>,
     /// The size that `/dev/shm` is enlarged to.
     pub shm_bytes: Option<Bytes>,
@@ -82,7 +86,7 @@ impl Report {
             cpu_limit: limits.and_then(|limits| limits.quota.known().copied()),
             launcher: Some(facts.command.launcher.name().into()),
             decisions: plan.decisions.clone(),
-            env: variable::resolve(plan.variables(), own).into_iter().map(|(name, it)| (name, it.into())).collect(),
+            env: variable::resolve(plan.variables(), own).into_iter().collect(),
             args: plan.edits.iter().filter_map(Edit::argument).map(Into::into).collect(),
             shm_bytes: plan.edits.iter().find_map(Edit::shm_size),
             mounts: mounts.collect(),

@@ -127,8 +127,8 @@ pub struct Record {
 /// Returns whether the record is new. One that says the same already is only made recent.
 pub fn write(state: &StateDir, header: &Header, plan: Option<&str>) -> io::Result<bool> {
     let path = state.join(FOLDER).join(&header.file_name);
-    let content =
-        format!("{}\n{}", serde_json::to_string(header)?, plan.filter(|_| header.files.is_empty()).unwrap_or_default());
+    let plan = plan.filter(|_| header.files.is_empty()).unwrap_or_default();
+    let content = [&serde_json::to_string(header)?, "\n", plan].concat();
     // Made in place, which costs half as much: to its readers, a record that is cut short is none.
     let is_new = match File::options().write(true).create_new(true).mode(MODE).open(&path) {
         Ok(mut file) => {

@@ -144,8 +144,7 @@ fn decisions(report: &Report<impl Default>, all: bool) -> Table {
 
 fn changes(report: &Report<impl Default>) -> Table {
     let mut table = Table::default();
-    let string = |value: &Value| text::shorten(value.as_str().unwrap_or_default(), 2000).into_owned();
-    let variables = report.env.iter().map(|(name, value)| format!("{name}={}", string(value)));
+    let variables = report.env.iter().map(|(name, value)| format!("{name}={}", text::shorten(value, 2000)));
     labelled(&mut table, "Variables", PLAIN, variables);
     labelled(&mut table, "Arguments", PLAIN, report.args.iter().cloned());
     labelled(&mut table, "/dev/shm", PLAIN, report.shm_bytes.map(|size| size.to_string()));

@@ -48,7 +48,7 @@ impl Reading for Limits {
         for group in cgroup::lineage(&own) {
             let file = |controller: Option<&str>, v1_name, v2_name| match controller {
                 Some(controller) => read(format!("{CGROUPS}/{controller}{group}/{v1_name}")),
-                None => read(format!("{CGROUPS}{group}/{v2_name}")),
+                None => read([CGROUPS, group, "/", v2_name].concat()),
             };
             let text = file(memory, "memory.limit_in_bytes", "memory.max");
             tighten(&mut limits.memory, text.and_then(|text| cgroup::memory(&text).into()));
@@ -62,7 +62,7 @@ impl Reading for Limits {
                 });
             tighten(&mut limits.quota, quota);
             if memory.is_none()
-                && let Ok(text) = files.read(&format!("{CGROUPS}{group}/dmem.max"))
+                && let Ok(text) = files.read(&[CGROUPS, group, "/dmem.max"].concat())
             {
                 limits.add_device_memory(&text, &format!("{CGROUPS}{group}"));
             }

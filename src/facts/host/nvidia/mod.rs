@@ -66,6 +66,7 @@ fn discrete(files: &Files, answer: Option<&Answer>) -> Fact<Inventory> {
         }
     };
 
+    inventory.devices.reserve(gpus.len());
     let table = LazyCell::new(|| files.read(procfs::MIG_MINORS).unwrap_or_default());
     let minors = LazyCell::new(|| procfs::capability_minors(&table));
     for (mut gpu, index) in gpus.into_iter().zip(0..) {
