@@ -20,8 +20,9 @@ use crate::table::{Kibibytes, floor_row, row};
 
 const CONTAINERS: usize = 10_000;
 const EARLY: usize = 1000;
-/// How many containers take one turn with as many bare exchanges.
-const BATCH: usize = 100;
+/// How many containers take one turn with as many bare exchanges. The first of a turn meets cold
+/// caches, so they must be far more than a hundred.
+const BATCH: usize = 500;
 const SWEEP_WAIT: Duration = Duration::from_secs(3);
 const WITHOUT_API: usize = 500;
 
