@@ -106,7 +106,7 @@ impl Delivery {
     }
 
     /// Records the plan as applied.
-    pub fn done(&self, context: &Context) {
+    pub fn done(self, context: &Context) {
         let unrecorded = record(context, &self.capabilities, &self.header, Some(&self.json));
         let trouble = self.fault.as_deref().or(unrecorded.as_deref());
         context.announce(Event::Planned { container: &self.header, plan: &self.plan, audit: self.audit, trouble });

@@ -68,7 +68,7 @@ pub fn edit(
     }
     delivery.done(context);
     // The real runtime is about to replace this process, and all its memory with it.
-    std::mem::forget((delivery, spec));
+    std::mem::forget(spec);
     Ok(())
 }
 
