@@ -7,12 +7,8 @@ mod options;
 mod site_rule;
 
 use std::borrow::Cow;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::io;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{Dir, Mode, OFlags};
-use rustix::io::Errno;
 
 pub use options::Options;
 pub use site_rule::{Condition, OnContainer, OnDevice, Presence, Requirement, SiteRule};
@@ -172,17 +168,18 @@ type File = (PathBuf, Result<String, String>);
 
 /// The `.toml` files of a folder, by name. Hidden ones are editors' and Kubernetes's own.
 fn drop_ins(folder: &Path) -> Result<Vec<PathBuf>, String> {
-    let opened = rustix::fs::open(folder, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    let entries = match opened.and_then(Dir::new) {
+    let entries = match std::fs::read_dir(folder) {
         Ok(entries) => entries,
-        Err(Errno::NOENT | Errno::NOTDIR) => return Ok(Vec::new()),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(Vec::new());
+        }
         Err(error) => return Err(format!("{}: cannot list the folder: {error}", folder.display())),
     };
     let is_drop_in = |name: &str| name.ends_with(".toml") && !name.starts_with('.');
     let mut paths: Vec<_> = entries
         .flatten()
         .filter(|entry| is_drop_in(&entry.file_name().to_string_lossy()))
-        .map(|entry| folder.join(OsStr::from_bytes(entry.file_name().to_bytes())))
+        .map(|entry| entry.path())
         .collect();
     paths.sort();
     Ok(paths)

@@ -130,19 +130,10 @@ fn string_end(bytes: &[u8], start: usize) -> usize {
         match byte {
             b'"' => return at,
             b'\\' => at += 2,
-            _ => at += bytes[at..].first_chunk().map_or(1, plain_bytes),
+            _ => at += 1,
         }
     }
     bytes.len()
-}
-
-/// How many of these come before a quote or a backslash. A spec's strings are too short for `memchr` to pay.
-fn plain_bytes(bytes: &[u8; 8]) -> usize {
-    let each = |byte| u64::from_le_bytes([byte; 8]);
-    // Of the bytes that are flagged, the lowest is the first that is zero.
-    let zeros = |word: u64| word.wrapping_sub(each(1)) & !word & each(0x80);
-    let word = u64::from_le_bytes(*bytes);
-    (zeros(word ^ each(b'"')) | zeros(word ^ each(b'\\'))).trailing_zeros() as usize / 8
 }
 
 #[cfg(test)]

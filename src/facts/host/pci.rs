@@ -41,13 +41,13 @@ pub fn undriven(files: &Files, vendor: Vendor) -> Vec<String> {
 
 /// The kernel writes -1 for "none".
 pub fn numa_node(files: &Files, folder: &str) -> Option<u32> {
-    files.value(&[folder, "/numa_node"].concat())
+    files.value(&format!("{folder}/numa_node"))
 }
 
 pub fn iommu(files: &Files, folder: &str) -> Fact<Iommu> {
-    let path = [folder, "/iommu_group/type"].concat();
+    let path = format!("{folder}/iommu_group/type");
     match Fact::from_io(files.attribute(&path), &path) {
-        Fact::Absent if files.exists(path.trim_end_matches("/type")) => {
+        Fact::Absent if files.exists(&format!("{folder}/iommu_group")) => {
             Fact::Unknown("the kernel does not give the IOMMU group's type".into())
         }
         kind => kind.and_then(|kind| match kind.trim() {
