@@ -1,6 +1,7 @@
 //! Mount sources in the state directory: written if need be, and checked before every use.
 
 use std::fs::{File, Metadata};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -22,14 +23,28 @@ const MODE: u32 = 0o444;
 /// With no categories, so that every container may read it.
 const LABEL: &[u8] = b"system_u:object_r:container_file_t:s0\0";
 
+/// One of [`atomic`]'s writes: it either replaces a file that holds something else, or leaves it.
+type Write = fn(&Path, &[u8], u32) -> io::Result<()>;
+
 /// Stores a file that depends on a plan, and returns its path.
 pub fn keep(state: &StateDir, content: &[u8], selinux: bool) -> anyhow::Result<PathBuf> {
-    let path = state.join(FOLDER).join(atomic::digest(content));
-    let (file, found) = ensure(&path, content, selinux)?;
-    if !sweep::spare(state, &file, &found).with_context(|| format!("cannot mark {} as in use", path.display()))? {
-        ensure(&path, content, selinux)?;
-    }
-    Ok(path)
+    let keep_as = |name: String, over_another: Write| {
+        let path = state.join(FOLDER).join(name);
+        let (file, found) = ensure_with(&path, content, selinux, over_another)?;
+        if !sweep::spare(state, &file, &found).with_context(|| format!("cannot mark {} as in use", path.display()))? {
+            ensure_with(&path, content, selinux, over_another)?;
+        }
+        anyhow::Ok(path)
+    };
+    // A container could make its quick name collide with another's, so such a file is never replaced.
+    keep_as(quick_name(content), atomic::create_atomic)
+        .or_else(|_| keep_as(atomic::digest(content), atomic::write_atomic))
+}
+
+/// SHA-256 first asks the CPU for its features, which is slow in a virtual machine. Another build may
+/// give another name, which costs one file.
+fn quick_name(content: &[u8]) -> String {
+    format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(content))
 }
 
 /// The name of a stored file, in any state directory. `None` for another kind of mount source.
@@ -39,13 +54,18 @@ pub fn name_of(source: &Path) -> Option<&str> {
 
 /// Whether a stored file has the content that its name stands for.
 pub fn is_intact(path: &Path) -> bool {
-    spec_file::read_file(path).is_ok_and(|content| path.ends_with(atomic::digest(&content)))
+    spec_file::read_file(path)
+        .is_ok_and(|content| path.ends_with(quick_name(&content)) || path.ends_with(atomic::digest(&content)))
 }
 
 /// Makes `path` a file with this content that any container may read. A good one is never replaced.
 pub fn ensure(path: &Path, content: &[u8], selinux: bool) -> anyhow::Result<(File, Metadata)> {
+    ensure_with(path, content, selinux, atomic::write_atomic)
+}
+
+fn ensure_with(path: &Path, content: &[u8], selinux: bool, over_another: Write) -> anyhow::Result<(File, Metadata)> {
     let checked = open_if_good(path, content).or_else(|error| {
-        let write = if error.kind() == io::ErrorKind::NotFound { atomic::create_atomic } else { atomic::write_atomic };
+        let write = if error.kind() == io::ErrorKind::NotFound { atomic::create_atomic } else { over_another };
         write(path, content, MODE).and_then(|()| open_if_good(path, content))
     });
     let (file, found) = checked.with_context(|| format!("cannot write {}", path.display()))?;
@@ -102,4 +122,50 @@ pub fn label(file: impl AsFd, path: &Path) -> anyhow::Result<()> {
 pub fn kernel_has_selinux() -> bool {
     static HAS: OnceLock<bool> = OnceLock::new();
     *HAS.get_or_init(|| std::fs::read_to_string("/proc/filesystems").is_ok_and(|list| list.contains("selinuxfs")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn state() -> (tempfile::TempDir, StateDir) {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateDir::new(folder.path().into());
+        (folder, state)
+    }
+
+    #[test]
+    fn equal_contents_share_a_file() {
+        let (_folder, state) = state();
+        let [one, again, two] = [b"one", b"one", b"two"].map(|content| keep(&state, content, false).unwrap());
+        assert!(one == again && one != two);
+        assert_eq!(fs::read_dir(state.join(FOLDER)).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn a_collision_gives_neither_container_the_others_file() {
+        let (_folder, state) = state();
+        let taken = state.join(FOLDER).join(quick_name(b"mine"));
+        atomic::write_atomic(&taken, b"hers", MODE).unwrap();
+        let own = keep(&state, b"mine", false).unwrap();
+        assert_eq!([&taken, &own].map(|path| fs::read_to_string(path).unwrap()), ["hers", "mine"]);
+
+        atomic::write_atomic(&own, b"", MODE).unwrap();
+        assert_eq!(fs::read(keep(&state, b"mine", false).unwrap()).unwrap(), b"mine");
+    }
+
+    #[test]
+    fn a_file_is_intact_under_either_name_until_it_changes() {
+        let (_folder, state) = state();
+        // As gpuhook 0.1 named every file: the first half of the SHA-256 of "abc".
+        let by_digest = state.join(FOLDER).join("ba7816bf8f01cfea414140de5dae2223");
+        atomic::write_atomic(&by_digest, b"abc", MODE).unwrap();
+        for path in [by_digest, keep(&state, b"abc", false).unwrap()] {
+            assert!(is_intact(&path), "{path:?}");
+            atomic::write_atomic(&path, b"abd", MODE).unwrap();
+            assert!(!is_intact(&path), "{path:?}");
+        }
+    }
 }
