@@ -128,7 +128,8 @@ pub fn spec(bytes: &[u8]) {
             !has_process
                 || edits.iter().filter_map(Edit::variable).all(|it| after.variable(&it.name) == Some(&it.value))
         );
-        serde_json::from_str::<Spec>(&Applied::new(&before, &edits).withdraw(&text).expect("edits can be withdrawn"))
-            .expect("that leaves a spec");
+        let withdrawn =
+            SpecText::new(text.as_bytes(), "spec").and_then(|it| Applied::new(&before, &edits).withdraw(&it));
+        serde_json::from_str::<Spec>(&withdrawn.expect("edits can be withdrawn")).expect("that leaves a spec");
     }
 }

@@ -20,7 +20,7 @@ pub struct Extras {
 }
 
 /// `document` is what `spec` was parsed from.
-pub fn spec(document: &SpecText, spec: &Spec, edits: &[Edit<Bind>], extras: Extras) -> serde_json::Result<String> {
+pub fn spec(document: &SpecText, spec: &Spec, edits: &[Edit<Bind>], extras: Extras) -> anyhow::Result<String> {
     let (mut variables, mut args, mut mounts, mut annotations) = (Vec::new(), Vec::new(), Vec::new(), BTreeMap::new());
     let (top, mut splice) = (Object::of(document)?, Splice::new(document.text));
     for edit in edits {
@@ -69,7 +69,7 @@ pub fn size_option(size: Bytes) -> String {
 }
 
 /// `document` is what `own` was parsed from.
-pub fn process(document: &SpecText, own: &Process, env: &[(String, String)]) -> serde_json::Result<String> {
+pub fn process(document: &SpecText, own: &Process, env: &[(String, String)]) -> anyhow::Result<String> {
     let mut splice = Splice::new(document.text);
     set_variables(&mut splice, &Object::of(document)?, own, env)?;
     Ok(splice.finish())

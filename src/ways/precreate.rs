@@ -63,7 +63,7 @@ fn edited(context: &Context, bytes: &[u8]) -> anyhow::Result<Option<String>> {
             delivery.done(context);
             Ok(edited)
         }
-        Err(cause) => Err(delivery.failed(context, cause.into())),
+        Err(cause) => Err(delivery.failed(context, cause)),
     }
 }
 

@@ -1,6 +1,5 @@
 //! Edits JSON text in place. Every byte outside an edit survives: unknown fields, order, numbers.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::Serialize;
@@ -11,27 +10,33 @@ use crate::facts::container::spec_file::SpecText;
 /// An object inside the text.
 pub struct Object<'a> {
     text: &'a str,
-    members: BTreeMap<String, &'a str>,
+    /// Each key with its value's text, in their order.
+    members: Vec<(String, &'a str)>,
 }
 
 impl<'a> Object<'a> {
-    pub fn parse(text: &'a str) -> serde_json::Result<Self> {
-        let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
-        Ok(Self { text: text.trim(), members: members.into_iter().map(|(key, value)| (key, value.get())).collect() })
+    /// `text` is all or part of a document that has been parsed.
+    pub fn parse(text: &'a str) -> anyhow::Result<Self> {
+        Self::of(&SpecText::new(text.as_bytes(), "a part of the spec")?)
     }
 
     /// The top level of a document that has been parsed, without reading it all again.
-    pub fn of(document: &SpecText<'a>) -> serde_json::Result<Self> {
-        let mut members = BTreeMap::new();
+    pub fn of(document: &SpecText<'a>) -> anyhow::Result<Self> {
+        let mut members = Vec::new();
         for (key, value) in document.members() {
-            members.insert(serde_json::from_str(key)?, value);
+            members.push((serde_json::from_str(key)?, value));
         }
         Ok(Self { text: document.text.trim(), members })
     }
 
     /// A member's text, unless it is missing or null.
     pub fn get(&self, key: &str) -> Option<&'a str> {
-        self.members.get(key).copied().filter(|&text| text != "null")
+        self.member(key).filter(|&text| text != "null")
+    }
+
+    /// Of several with one key, the last counts.
+    fn member(&self, key: &str) -> Option<&'a str> {
+        self.members.iter().rfind(|(name, _)| name == key).map(|&(_, text)| text)
     }
 
     /// The text of each element of a member that is a list.
@@ -59,7 +64,7 @@ impl<'a> Splice<'a> {
 
     /// Gives a member this value, adding it at the end if it is missing.
     pub fn set(&mut self, object: &Object<'a>, key: &str, json: String) {
-        match object.members.get(key) {
+        match object.member(key) {
             Some(old) => self.replace(old, json),
             None => self.insert(object.text, format!("{}:{json}", to_json(&key))),
         }
@@ -74,9 +79,8 @@ impl<'a> Splice<'a> {
 
     /// Takes a member out. Nothing else of that object may be edited.
     pub fn remove(&mut self, object: &Object<'a>, key: &str) {
-        let mut others: Vec<_> = object.members.iter().filter(|(name, _)| *name != key).collect();
-        others.sort_by_key(|(_, value)| value.as_ptr());
-        let others: Vec<String> = others.iter().map(|(name, value)| format!("{}:{value}", to_json(name))).collect();
+        let others = object.members.iter().filter(|(name, _)| name != key);
+        let others: Vec<String> = others.map(|(name, value)| format!("{}:{value}", to_json(name))).collect();
         self.replace(object.text, format!("{{{}}}", others.join(",")));
     }
 
@@ -125,6 +129,15 @@ mod tests {
         splice.extend(&object, "a", ["x"]);
         splice.extend(&object, "b", [1, 2]);
         splice.finish()
+    }
+
+    #[test]
+    fn the_last_of_two_members_counts_and_both_survive() {
+        let text = r#"{"a":[1],"b":0,"\u0061":[2]}"#;
+        assert_eq!(Object::parse(text).unwrap().get("a"), Some("[2]"));
+        let mut splice = Splice::new(text);
+        splice.remove(&Object::parse(text).unwrap(), "b");
+        assert_eq!(splice.finish(), r#"{"a":[1],"a":[2]}"#);
     }
 
     #[test]

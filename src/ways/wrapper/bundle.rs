@@ -36,11 +36,11 @@ pub fn edit(
     let mut spec = parse(&document)?;
     if spec.is_handled() {
         // A runtime that gpuhook called may call it back, for the same container.
-        let applied = Applied::read(document.text).filter(|_| std::env::var_os(TRIED).is_none());
+        let applied = Applied::read(&document).filter(|_| std::env::var_os(TRIED).is_none());
         let is_sound = |mount| !withdraw::is_own(mount) || is_sound(context.state(), mount);
         if applied.is_some() || !spec.mounts.iter().all(is_sound) {
             // Written at once, since the earlier container's files may be gone from the state directory.
-            withdrawn = applied.unwrap_or_default().withdraw(document.text)?;
+            withdrawn = applied.unwrap_or_default().withdraw(&document)?;
             file.replace(&withdrawn)?;
             document = SpecText::new(withdrawn.as_bytes(), &name)?;
             spec = parse(&document)?;
@@ -57,7 +57,7 @@ pub fn edit(
     if !delivery.edits.is_empty() {
         let member = Some((withdraw::MEMBER, to_json(&Applied::new(&spec, &delivery.edits))));
         let hook = spec.process.terminal.then(|| stderr::hook(&spec, &warnings)).flatten();
-        let edited = edit::spec(&document, &spec, &delivery.edits, Extras { hook, member }).map_err(Into::into);
+        let edited = edit::spec(&document, &spec, &delivery.edits, Extras { hook, member });
         if let Err(cause) = edited.and_then(|text| file.replace(&text)) {
             return Err(delivery.failed(context, cause));
         }

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::facts::container::spec_file::SpecText;
 use crate::model::payload::{self, PRELOAD_FILE, UNDELIVERED};
 use crate::model::spec::Mount;
 use crate::model::variable::{self, LISTS, OUTPUTS};
@@ -44,8 +45,8 @@ impl Applied {
     }
 
     /// `None` for a spec that another way in, or gpuhook 0.1, has edited.
-    pub fn read(text: &str) -> Option<Self> {
-        serde_json::from_str(Object::parse(text).ok()?.get(MEMBER)?).ok()
+    pub fn read(document: &SpecText) -> Option<Self> {
+        serde_json::from_str(Object::of(document).ok()?.get(MEMBER)?).ok()
     }
 
     /// A variable's value without gpuhook. What was changed by hand since then stays.
@@ -61,8 +62,8 @@ impl Applied {
         }
     }
 
-    pub fn withdraw(&self, text: &str) -> serde_json::Result<String> {
-        let (top, mut splice) = (Object::parse(text)?, Splice::new(text));
+    pub fn withdraw(&self, document: &SpecText) -> anyhow::Result<String> {
+        let (top, mut splice) = (Object::of(document)?, Splice::new(document.text));
         let mut mounts = top.elements("mounts")?;
         mounts.retain(|mount| !serde_json::from_str(mount).is_ok_and(|mount| is_own(&mount)));
         let added = self.shm_option.as_ref().map(|option| format!(",{}", to_json(option)));
@@ -119,7 +120,6 @@ pub fn is_own(mount: &Mount) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::facts::container::spec_file::SpecText;
     use crate::model::Variable;
 
     const ORIGINAL: &str = r#"{"process":{"env":["A=\u0031","PYTHONPATH=/app:"],"args":["vllm"]},"mounts":[{"destination":"/dev/shm","options":["size=64m"]}],"annotations":{"b":"1","a":"2"},"hooks":{"createRuntime":[{"path":"/own"}]}}"#;
@@ -146,19 +146,24 @@ mod tests {
         edit::spec(&document, &spec, &edits, edit::Extras { hook: stderr::hook(&spec, "warning\n"), member }).unwrap()
     }
 
+    fn withdrawn(edited: &str) -> String {
+        let document = SpecText::new(edited.as_bytes(), "spec").unwrap();
+        Applied::read(&document).unwrap().withdraw(&document).unwrap()
+    }
+
     #[test]
     fn withdrawing_leaves_the_containers_own_entries() {
         let edited = edited();
         assert!(edited.contains(r#""A=\u0031","PYTHONPATH=/app::/.gpuhook/python","LD_PRELOAD="#), "{edited}");
         assert!(edited.contains(r#"["size=64m","size=1073741824"]"#), "{edited}");
         assert!(edited.contains("hook warn") && edited.contains(r#""vllm","--flag""#), "{edited}");
-        assert_eq!(Applied::read(&edited).unwrap().withdraw(&edited).unwrap(), ORIGINAL);
+        assert_eq!(withdrawn(&edited), ORIGINAL);
     }
 
     #[test]
     fn what_was_changed_by_hand_stays() {
         let edited = edited().replace("B=1", "B=2").replace("PYTHONPATH=/app:", "PYTHONPATH=/new:/app:");
-        let withdrawn = Applied::read(&edited).unwrap().withdraw(&edited).unwrap();
+        let withdrawn = withdrawn(&edited);
         assert!(withdrawn.contains(r#""PYTHONPATH=/new:/app:","B=2"]"#), "{withdrawn}");
     }
 }
