@@ -1,7 +1,7 @@
 //! Runs the work that enters the container's namespaces apart from the rest of the hook, which
 //! must still see the host when it writes its record.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -41,10 +41,11 @@ fn in_thread(work: impl FnOnce() -> anyhow::Result<()> + Send) -> anyhow::Result
 }
 
 fn in_child(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let (mut reader, mut writer) = std::io::pipe()?;
+    let (mut reader, mut writer) = io::pipe()?;
     // SAFETY: the hook's other threads only wait, holding no lock that the child takes but the
     // allocator's, which the C library releases in a child. The child never returns from here.
-    let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start a process")? else {
+    let forked = unsafe { fork() }.map_err(io::Error::from);
+    let ForkResult::Parent { child } = forked.context("cannot start a process")? else {
         // The runtime waits for the hook's output to close, so the child must not hold it.
         let _ = (rustix::stdio::dup2_stdout(&writer), rustix::stdio::dup2_stderr(&writer));
         let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("mounting panicked")));
@@ -55,7 +56,7 @@ fn in_child(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
     drop(writer);
     let mut cause = String::new();
     reader.read_to_string(&mut cause)?;
-    match waitpid(child, None)? {
+    match waitpid(child, None).map_err(io::Error::from)? {
         WaitStatus::Exited(_, 0) => Ok(()),
         WaitStatus::Exited(..) => bail!(cause),
         _ => bail!("the process that mounts was killed"),
