@@ -1,10 +1,11 @@
 //! Finds the real runtime, never gpuhook itself, and replaces this process with it.
 
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
 
 use anyhow::bail;
 use libc::c_char;
@@ -26,7 +27,7 @@ pub struct Runtime {
 impl Runtime {
     pub fn find(named: Option<&OsStr>, args: &[OsString]) -> anyhow::Result<Self> {
         let tried = std::env::var_os(TRIED).unwrap_or_default();
-        let own = rustix::fs::stat(rustix::param::linux_execfn()).ok().map(|own| (own.st_dev, own.st_ino));
+        let own = own_path().and_then(|path| rustix::fs::stat(path).ok()).map(|own| (own.st_dev, own.st_ino));
         let leads_back = |(path, identity): &(PathBuf, _)| {
             Some(*identity) == own || std::env::split_paths(&tried).any(|old| old == *path)
         };
@@ -74,6 +75,12 @@ impl Runtime {
         // SAFETY: ends the process at once, which is safe in a signal handler.
         unsafe { libc::_exit(1) }
     }
+}
+
+/// What this program was started by. The C library has it at hand, where rustix would ask the kernel.
+fn own_path() -> Option<&'static CStr> {
+    // SAFETY: the entry is null, or a terminated string that lasts as long as the process.
+    unsafe { NonNull::new(libc::getauxval(libc::AT_EXECFN) as *mut c_char).map(|path| CStr::from_ptr(path.as_ptr())) }
 }
 
 /// The executable files that `name` can mean, each with its device and inode.
