@@ -96,11 +96,13 @@ impl Report {
 
     /// One line, with its end.
     pub fn to_json(&self) -> String {
-        // Growing would copy it again and again; room that stays untouched costs nothing.
+        // Growing would copy it again and again.
         let mut json = Vec::with_capacity(8192 + self.devices.len() * (800 + 6 * self.devices.len()));
         serde_json::to_writer(&mut json, &Versioned { schema: 1, object: self })
             .expect("plain structures always serialize");
         json.push(b'\n');
+        // The room that is left would spread what comes next over more pages.
+        json.shrink_to_fit();
         String::from_utf8(json).expect("JSON is UTF-8")
     }
 }
