@@ -49,12 +49,13 @@ fn two_hundred_cold_starts_ask_once_and_agree() {
 #[test]
 fn a_change_of_the_host_drops_the_cache() {
     type Change = fn(&Node, &mut Nvml);
-    let changes: [(&str, Change); 6] = [
+    let changes: [(&str, Change); 7] = [
         ("reboot", |node, _| _ = node.host.write("proc/sys/kernel/random/boot_id", "second-boot\n")),
         ("driver", |_, nvml| nvml.driver = "590.44.01".into()),
         ("library", |node, nvml| _ = nvml.install(&node.scratch)),
         ("fewer GPUs", |_, nvml| _ = nvml.gpus.pop()),
         ("another GPU", |_, nvml| nvml.gpus[1].uuid = "GPU-other".into()),
+        ("a node", |node, _| _ = node.host.write("dev/nvidia7", "")),
         ("MIG layout", |_, nvml| _ = nvml.gpus[1].add_mig(2)),
     ];
     for (what, change) in changes {

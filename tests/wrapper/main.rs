@@ -206,6 +206,19 @@ fn a_bundle_that_version_1_edited_loses_a_pin_that_a_reboot_has_undone() {
 }
 
 #[test]
+fn an_engines_bundle_that_is_used_again_gets_its_new_plan() {
+    let scratch = Scratch::new();
+    let config = scratch.write("bundle/config.json", specs::with_nvidia([0]).to_string());
+    let create = |id: &str| {
+        wrapper(&scratch, "true").args(["create", &id.repeat(32)]).current_dir(scratch.path("bundle")).ok();
+        read(&config)
+    };
+    let first = create("ab");
+    assert_eq!(specs::variable(&first, NORM), Some("1"));
+    assert_eq!(create("cd"), first);
+}
+
+#[test]
 fn an_engines_bundle_is_whole_whichever_write_fails_or_is_the_last() {
     let (spec, id) = (specs::with_nvidia([0]), "ab".repeat(32));
     for (fault, is_edited) in
