@@ -64,7 +64,7 @@ impl Cluster {
         if cluster.installed.as_ref() != Some(&values) {
             cluster.upgrade(&values, "--no-hooks --timeout=4m").exits(0);
             cluster.installed = Some(values);
-            eventually("the old pod has gone", || cluster.service_pods().len() == 1);
+            cluster.await_service_pods(1);
         }
         cluster
     }
@@ -192,9 +192,31 @@ impl Cluster {
         helm.args(flags.split(' ')).run()
     }
 
-    /// For a test that runs Helm itself.
-    pub fn forget_values(&mut self) {
+    /// Removes the release and its pods, for a test that runs Helm itself.
+    ///
+    /// Helm does not wait for the pods. While Kubernetes' garbage collector is still reconnecting to the API server,
+    /// it takes a DaemonSet that is made again for an update of the old one, and leaves the old pod running for good.
+    pub fn uninstall(&mut self) {
         self.installed = None;
+        self.sh("helm uninstall gpuhook -n kube-system --wait --ignore-not-found");
+        self.await_service_pods(0);
+    }
+
+    /// Waits until gpuhook has `count` pods. A failure shows what state they were in.
+    #[track_caller]
+    pub fn await_service_pods(&self, count: usize) {
+        let columns =
+            "NAME:.metadata.name,OWNER:..ownerReferences[0].uid,DELETED:..deletionTimestamp,PHASE:.status.phase";
+        let words = format!("-n kube-system get pods {SERVICE_PODS} --no-headers -o custom-columns={columns}");
+        let mut shown = String::new();
+        eventually(&format!("the number of gpuhook's pods is {count}"), || {
+            let pods = self.kubectl(&words).exits(0).stdout;
+            if pods != shown {
+                eprintln!("gpuhook's pods (name, owner, time of deletion, phase):\n{pods}");
+                shown = pods;
+            }
+            shown.lines().count() == count
+        });
     }
 
     /// gpuhook's own pods, oldest first.

@@ -15,7 +15,7 @@ fn the_manual_leads_from_nothing_to_a_canary_and_the_fleet() {
         panic!("the page has other commands now");
     };
     let mut cluster = Cluster::with_any_values();
-    cluster.forget_values();
+    cluster.uninstall();
     let run = |block: &str| {
         let mut shell = cluster.command("sh");
         shell.args(["-ec", &format!("cd \"$0\"\n{block}")]).arg(source(""));
@@ -27,8 +27,6 @@ fn the_manual_leads_from_nothing_to_a_canary_and_the_fleet() {
         cluster.run(name, json!({"metadata": {"namespace": namespace}}), json!({})).contains(CUDA_NORM)
     };
     cluster.kubectl("create namespace ml-staging").exits(0);
-    cluster.sh("helm uninstall gpuhook -n kube-system --wait --ignore-not-found");
-    eventually("nothing is left", || cluster.service_pods().is_empty());
 
     run(install);
     assert!(run(status).contains("connected to containerd"));
@@ -65,5 +63,5 @@ fn the_manual_leads_from_nothing_to_a_canary_and_the_fleet() {
 
     run(remove);
     cluster.kubectl("delete pod -n ml-staging staged").exits(0);
-    eventually("nothing is left", || cluster.service_pods().is_empty());
+    cluster.await_service_pods(0);
 }

@@ -54,23 +54,22 @@ fn without_the_runtime_class_the_defaults_still_work() {
     let upgraded = cluster.upgrade(&json!({}), "--no-hooks --timeout=4m");
     cluster.add_runtime_class();
     assert!(upgraded.exits(0).stdout.contains("no runtime class \"nvidia\""));
-    eventually("the old pod has gone", || cluster.service_pods().len() == 1);
+    cluster.await_service_pods(1);
     assert!(cluster.run("after", json!({}), json!({})).contains(CUDA_NORM));
 }
 
 #[test]
 fn a_release_of_the_first_chart_upgrades_with_its_values() {
     let mut cluster = Cluster::with_any_values();
-    cluster.forget_values();
+    cluster.uninstall();
     let [old, new] =
         ["tests/cluster/chart-0.1.0", "packaging/helm/gpuhook"].map(|chart| source(chart).display().to_string());
     let rules = json!([{"name": "site", "env": {"SITE": "1"}}]);
     cluster.sh(&format!(
-        "helm uninstall gpuhook -n kube-system --wait --ignore-not-found
-        helm install gpuhook {old} -n kube-system --wait --set-json 'rules={rules}'
+        "helm install gpuhook {old} -n kube-system --wait --set-json 'rules={rules}'
         helm upgrade gpuhook {new} -n kube-system --wait --reuse-values"
     ));
-    eventually("the old pod has gone", || cluster.service_pods().len() == 1);
+    cluster.await_service_pods(1);
     assert!(cluster.run("upgraded", json!({}), json!({})).contains("SITE=1"));
     cluster.event("upgraded", "Applied", "site");
 }
