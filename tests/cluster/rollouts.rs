@@ -27,6 +27,13 @@ fn a_broken_configuration_fails_the_upgrade_before_it_reaches_a_node() {
 #[test]
 fn an_upgrade_whose_pod_cannot_work_stalls_and_the_old_pod_keeps_its_rules() {
     let mut cluster = Cluster::with(json!({}));
+    // Other tests' reboots and releases may have left such events.
+    let old = cluster.service_pods()[0]["metadata"]["name"].take();
+    let failed_mounts = format!(
+        "events -n kube-system --field-selector=reason=FailedMount,involvedObject.name={}",
+        old.as_str().unwrap()
+    );
+    cluster.kubectl(&format!("delete {failed_mounts}")).exits(0);
     for (number, (mut values, why)) in [
         (json!({"hostPaths": {"nriSocket": "/run/elsewhere/nri.sock"}}), "waiting for /run/elsewhere/nri.sock"),
         (json!({"config": {"disable": ["cpu-thread"]}}), "there is no rule \"cpu-thread\""),
@@ -41,10 +48,7 @@ fn an_upgrade_whose_pod_cannot_work_stalls_and_the_old_pod_keeps_its_rules() {
         let log = cluster.run(&format!("during-{number}"), json!({}), json!({"image": images::WITH_PACKAGE}));
         assert!(log.contains(CUDA_NORM) && log.contains("HAS_SAMPLE=1"), "{log}");
     }
-    assert_eq!(
-        cluster.kubectl("-n kube-system get events --field-selector=reason=FailedMount -o name").exits(0).stdout,
-        ""
-    );
+    assert_eq!(cluster.kubectl(&format!("get {failed_mounts} -o name")).exits(0).stdout, "");
 }
 
 #[test]
