@@ -205,17 +205,19 @@ impl Cluster {
     /// Waits until gpuhook has `count` pods. A failure shows what state they were in.
     #[track_caller]
     pub fn await_service_pods(&self, count: usize) {
-        let columns =
-            "NAME:.metadata.name,OWNER:..ownerReferences[0].uid,DELETED:..deletionTimestamp,PHASE:.status.phase";
-        let words = format!("-n kube-system get pods {SERVICE_PODS} --no-headers -o custom-columns={columns}");
-        let mut shown = String::new();
+        let state = |pod: &Value| {
+            ["/metadata/name", "/metadata/ownerReferences/0/uid", "/metadata/deletionTimestamp", "/status/phase"]
+                .map(|field| pod.pointer(field).and_then(Value::as_str).unwrap_or("-"))
+                .join(" ")
+        };
+        let mut shown = Vec::new();
         eventually(&format!("the number of gpuhook's pods is {count}"), || {
-            let pods = self.kubectl(&words).exits(0).stdout;
+            let pods: Vec<_> = self.service_pods().iter().map(state).collect();
             if pods != shown {
-                eprintln!("gpuhook's pods (name, owner, time of deletion, phase):\n{pods}");
+                eprintln!("gpuhook's pods (name, owner, time of deletion, phase): {pods:#?}");
                 shown = pods;
             }
-            shown.lines().count() == count
+            shown.len() == count
         });
     }
 
