@@ -28,11 +28,7 @@ fn a_broken_configuration_fails_the_upgrade_before_it_reaches_a_node() {
 fn an_upgrade_whose_pod_cannot_work_stalls_and_the_old_pod_keeps_its_rules() {
     let mut cluster = Cluster::with(json!({}));
     // Other tests' reboots and releases may have left such events.
-    let old = cluster.service_pods()[0]["metadata"]["name"].take();
-    let failed_mounts = format!(
-        "events -n kube-system --field-selector=reason=FailedMount,involvedObject.name={}",
-        old.as_str().unwrap()
-    );
+    let failed_mounts = "events -n kube-system --field-selector=reason=FailedMount";
     cluster.kubectl(&format!("delete {failed_mounts}")).exits(0);
     for (number, (mut values, why)) in [
         (json!({"hostPaths": {"nriSocket": "/run/elsewhere/nri.sock"}}), "waiting for /run/elsewhere/nri.sock"),
