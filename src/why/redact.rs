@@ -1,6 +1,6 @@
 //! Takes out of a text what could be a secret, or name a person or a machine.
 
-use regex::{Captures, Regex};
+use regex_lite::{Captures, Regex};
 
 const HIDDEN: &str = "[hidden]";
 /// Paths below these say nothing of their user.
@@ -21,8 +21,8 @@ impl Redactor {
         let private = [
             r#"[A-Za-z][A-Za-z0-9+]*://[^\s"'`]+"#,
             r"[A-Za-z0-9._+-]+@[A-Za-z0-9-]+\.[A-Za-z0-9.-]+",
-            r#"(?i-u:token|secret|passw(or)?d|api[-_]?key|access[-_]?key|credentials?|authorization)["']?\s*[=:]\s*(Bearer )?\S+"#,
-            r"(?i-u:bearer) \S+",
+            r#"(?i:token|secret|passw(or)?d|api[-_]?key|access[-_]?key|credentials?|authorization)["']?\s*[=:]\s*(Bearer )?\S+"#,
+            r"(?i:bearer) \S+",
             r"\b[0-9]{1,3}(\.[0-9]{1,3}){3}\b",
             r"\b([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}\b",
             r"\b[0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){7}\b|\b[0-9A-Fa-f]{4}(:[0-9A-Fa-f]{1,4})*::[0-9A-Fa-f:]+",
@@ -84,6 +84,7 @@ mod tests {
             let hidden = redactor.apply(&format!("at {private} again"));
             assert!(hidden == "at [hidden] again" || hidden == "at HF_[hidden] again", "{hidden}");
         }
+        assert_eq!(redactor.apply("连接10.0.0.7失败"), "连接[hidden]失败");
         let public =
             "adapter 0000:03:00.0, driver 550.54.15, /usr/lib/libcuda.so.1, c10::cuda, nvidia.com/gpu=all, /dev/shm";
         assert_eq!(redactor.apply(public), public);

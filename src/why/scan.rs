@@ -4,11 +4,11 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use regex::Regex;
+use regex_lite::Regex;
 
 use super::lines::Lines;
-use super::literals;
-use super::words::{self, Words};
+use super::literals::{self, Texts};
+use super::words::Words;
 use crate::base::text;
 use crate::config::{Config, Harmless};
 use crate::rules::{self, KnownIssue};
@@ -30,12 +30,21 @@ enum Meaning {
 struct Pattern {
     meaning: Meaning,
     source: String,
+    /// The search for all patterns looks for the first set.
+    words: Vec<Texts>,
     /// Made when a line first has its words.
     regex: OnceCell<Option<Regex>>,
 }
 
 impl Pattern {
-    fn find(&self, line: &str) -> Option<Range<usize>> {
+    fn new(meaning: Meaning, source: &str) -> Self {
+        Self { meaning, source: source.into(), words: literals::of(source), regex: OnceCell::new() }
+    }
+
+    fn find(&self, line: &str, in_lower_case: &str) -> Option<Range<usize>> {
+        if !self.words.iter().skip(1).all(|set| set.iter().any(|word| in_lower_case.contains(word))) {
+            return None;
+        }
         let compile = || Regex::new(&self.source).inspect_err(|why| log::warn!("a symptom is ignored: {why}")).ok();
         Some(self.regex.get_or_init(compile).as_ref()?.find(line)?.range())
     }
@@ -55,18 +64,15 @@ pub struct Symptoms {
 impl Symptoms {
     pub fn new(config: &Config) -> Self {
         let (issues, harmless) = (rules::known_issues(config), rules::harmless(config));
-        let pattern =
-            |meaning| move |source: &String| Pattern { meaning, source: source.clone(), regex: OnceCell::new() };
+        let pattern = |meaning| move |source: &String| Pattern::new(meaning, source);
         let symptoms =
             issues.iter().zip(0..).flat_map(|(it, at)| it.symptoms().iter().map(pattern(Meaning::Symptom(at))));
         let others = harmless.iter().zip(0..).flat_map(|(it, at)| it.lines.iter().map(pattern(Meaning::Harmless(at))));
-        let patterns: Vec<Pattern> =
-            symptoms.chain(others).chain([pattern(Meaning::Warning)(&WARNING.into())]).collect();
+        let patterns: Vec<Pattern> = symptoms.chain(others).chain([Pattern::new(Meaning::Warning, WARNING)]).collect();
         let (mut words, mut wordless) = (Vec::new(), Vec::new());
         for (index, pattern) in patterns.iter().enumerate() {
-            let required = regex_syntax::parse(&pattern.source).ok().as_ref().and_then(literals::required);
-            match required.filter(|own| own.iter().all(|word| word.len() >= words::SHORTEST)) {
-                Some(own) => words.extend(own.into_iter().map(|word| (word, index))),
+            match pattern.words.first() {
+                Some(set) => words.extend(set.iter().map(|word| (word.clone().into(), index))),
                 None => wordless.push(index),
             }
         }
@@ -173,7 +179,9 @@ impl Search<'_> {
         }
         let is_harmless = |index: usize| matches!(patterns[index].meaning, Meaning::Harmless(_));
         let wanted = self.candidates.iter().copied().filter(|&index| is_harmless(index) || !self.has_matched[index]);
-        let mut matches: Vec<_> = wanted.filter_map(|index| Some((index, patterns[index].find(&line)?))).collect();
+        let lower = line.to_ascii_lowercase();
+        let mut matches: Vec<_> =
+            wanted.filter_map(|index| Some((index, patterns[index].find(&line, &lower)?))).collect();
         if matches.iter().any(|(index, _)| is_harmless(*index)) {
             matches.retain(|(index, _)| is_harmless(*index) && !self.has_matched[*index]);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use regex::Regex;
+use regex_lite::Regex;
 
 use super::named::FACTS;
 use super::truth::{self, FactSource};
@@ -23,14 +23,9 @@ pub struct Tester {
 
 /// Each expression, or why it is none.
 pub fn compile(expressions: &[String], place: &str) -> Result<Vec<Regex>, String> {
-    let refusal = |expression: &str, error: regex::Error| {
-        let cause = error.to_string();
-        let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("{place}: '{expression}' is not a regular expression: {cause}")
-    };
     let one = |expression: &String| match Regex::new(expression) {
         Ok(compiled) if compiled.is_match("") => Err(format!("{place}: '{expression}' matches every line")),
-        compiled => compiled.map_err(|error| refusal(expression, error)),
+        compiled => compiled.map_err(|why| format!("{place}: '{expression}' is not a regular expression: {why}")),
     };
     expressions.iter().map(one).collect()
 }
