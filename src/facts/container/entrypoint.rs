@@ -9,9 +9,6 @@ use serde::{Deserialize, Serialize};
 use crate::facts::reader::View;
 use crate::facts::{Facts, Reading};
 
-/// The kernel follows no more scripts than this to their interpreters.
-const MOST_SCRIPTS: usize = 4;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Loader {
     Glibc,
@@ -44,13 +41,7 @@ impl View<'_> {
             [init, dashes, command @ ..] if dashes == "--" && self.spec.mount_at(init).is_some() => command,
             args => args,
         };
-        let mut program = args.first().cloned();
-        for _ in 0..=MOST_SCRIPTS {
-            let Some(start) = program.and_then(|name| self.start_of_program(&name)) else { break };
-            let Some(line) = start.strip_prefix(b"#!") else { return of_elf(&start).unwrap_or(Loader::Unknown) };
-            program = String::from_utf8_lossy(line).split_whitespace().next().map(Into::into);
-        }
-        Loader::Unknown
+        args.first().and_then(|program| of_elf(&self.binary_of(program)?.1)).unwrap_or(Loader::Unknown)
     }
 }
 

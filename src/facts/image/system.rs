@@ -12,6 +12,9 @@ use crate::base::{Fact, Version};
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Linkers put the program headers and the loader's name at the very start.
 const START: u64 = 4096;
+/// What the kernel reads of a program to choose its interpreter, and how many scripts it follows.
+const HEAD: usize = 256;
+const MOST_SCRIPTS: usize = 5;
 const LARGEST_PASSWD: u64 = 1 << 20;
 const LARGEST_DPKG_STATUS: u64 = 8 << 20;
 
@@ -25,8 +28,18 @@ impl<'a> Image<'a> {
         self.files.file(path).is_ok_and(|found| found.is_some())
     }
 
-    /// The first bytes of a program that is found as by [`Self::program`].
-    pub fn start_of_program(&self, name: &str) -> Option<Vec<u8>> {
+    /// The binary that the kernel starts for a program, which for a script is its interpreter, with its first bytes.
+    pub fn binary_of(&self, program: &str) -> Option<(String, Vec<u8>)> {
+        let mut name = program.to_owned();
+        for _ in 0..=MOST_SCRIPTS {
+            let start = self.start_of_program(&name)?;
+            let Some(line) = start[..start.len().min(HEAD)].strip_prefix(b"#!") else { return Some((name, start)) };
+            name = String::from_utf8_lossy(line).lines().next()?.split_whitespace().next()?.into();
+        }
+        None
+    }
+
+    fn start_of_program(&self, name: &str) -> Option<Vec<u8>> {
         let read = || {
             let mut start = Vec::with_capacity(START as usize);
             self.files.open(&self.find_program(name).ok()??).ok()?.take(START).read_to_end(&mut start).ok()?;
@@ -37,21 +50,11 @@ impl<'a> Image<'a> {
 
     /// A program that is sure to be started and is for another 64-bit CPU, with the start of its file.
     pub fn foreign_program(&self) -> Fact<(String, Vec<u8>)> {
-        /// What the kernel reads of a program, and how many interpreters it follows.
-        const HEAD: usize = 256;
-        const MOST_SCRIPTS: usize = 5;
-        let foreign = |name: &String| {
-            let mut name = name.clone();
-            for _ in 0..MOST_SCRIPTS {
-                let mut head = self.start_of_program(&name)?;
-                head.truncate(HEAD);
-                let Some(line) = head.strip_prefix(b"#!") else {
-                    let machine = head.get(18..20).filter(|_| head.starts_with(b"\x7fELF\x02"))?;
-                    return (machine != format::dynamic::MACHINE.to_le_bytes()).then_some((name, head));
-                };
-                name = String::from_utf8_lossy(line).split_whitespace().next()?.into();
-            }
-            None
+        let foreign = |program: &String| {
+            let (name, mut head) = self.binary_of(program)?;
+            head.truncate(HEAD);
+            let machine = head.get(18..20).filter(|_| head.starts_with(b"\x7fELF\x02"))?;
+            (machine != format::dynamic::MACHINE.to_le_bytes()).then_some((name, head))
         };
         let main = self.launch().main().filter(|main| main.is_certain).and_then(|main| main.path.as_ref());
         self.spec.process.args.first().into_iter().chain(main).find_map(foreign).into()

@@ -187,6 +187,15 @@ fn a_closed_place_matters_only_if_something_leads_to_it() {
 }
 
 #[test]
+fn scripts_lead_to_a_binary_as_far_as_the_kernel_follows_them() {
+    let example = Example::new().with("bin/0", "binary").with("bin/unnamed", "#!\n/bin/0");
+    let example =
+        (1..=6).fold(example, |it, depth| it.with(&format!("bin/{depth}"), format!("#!/bin/{} -e", depth - 1)));
+    assert_eq!(example.image().binary_of("5"), Some(("/bin/0".into(), b"binary".into())));
+    assert_eq!(["6", "unnamed"].map(|name| example.image().binary_of(name)), [None, None]);
+}
+
+#[test]
 fn a_removed_debian_package_has_no_version() {
     let status = "Package: a\nStatus: deinstall ok config-files\nVersion: 1\n\nPackage: ab\nStatus: install ok installed\nVersion: 2:3-1\n";
     let example = Example::new().with("var/lib/dpkg/status", status);
