@@ -17,8 +17,6 @@ use crate::base::{BadInput, atomic};
 
 /// The limit on every file but gpuhook's own binary.
 const LARGEST_FILE: u64 = 1 << 20;
-/// Attributes that decide who may read a file.
-const KEPT_ATTRIBUTES: [&str; 2] = ["security.selinux", "system.posix_acl_access"];
 
 /// What a file is for. Each role needs those before it, so files appear in this order and go in
 /// the reverse: an engine never finds a registration that names a missing program.
@@ -108,11 +106,11 @@ impl Changes {
     pub fn commit(&self, changes: &[Change]) -> anyhow::Result<()> {
         let mut result = Ok(());
         for (done, change) in changes.iter().enumerate() {
-            result = store(&change.path, change.after.as_ref(), &self.attribute_source(change))
+            result = store(&change.path, change.after.as_ref(), &self.label_source(change))
                 .with_context(|| format!("cannot write {}", change.path.display()));
             if result.is_err() {
                 for change in changes[..done].iter().rev() {
-                    if let Err(error) = store(&change.path, change.before.as_ref(), &self.attribute_source(change)) {
+                    if let Err(error) = store(&change.path, change.before.as_ref(), &self.label_source(change)) {
                         log::error!("cannot put {} back as it was: {error}", change.path.display());
                     }
                 }
@@ -126,9 +124,9 @@ impl Changes {
         result
     }
 
-    /// Whose attributes a file gets. In `/usr/local/lib` a program would be labelled as a library, which a
+    /// Whose SELinux label a file gets. In `/usr/local/lib` a program would be labelled as a library, which a
     /// confined engine may not run, and then no container would start.
-    fn attribute_source(&self, change: &Change) -> PathBuf {
+    fn label_source(&self, change: &Change) -> PathBuf {
         match change.role {
             Role::Binary | Role::Launcher => self.root.locate("/usr/bin"),
             _ => change.path.clone(),
@@ -190,7 +188,7 @@ impl Content {
 }
 
 /// Makes `path` hold `content` atomically, or removes it, and waits until that is on the disk.
-fn store(path: &Path, content: Option<&Content>, attribute_source: &Path) -> io::Result<()> {
+fn store(path: &Path, content: Option<&Content>, label_source: &Path) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut names = tempfile::Builder::new();
     names.prefix(atomic::TEMPORARY_PREFIX);
@@ -202,9 +200,10 @@ fn store(path: &Path, content: Option<&Content>, attribute_source: &Path) -> io:
             let mut file = names.tempfile_in(folder)?;
             file.write_all(bytes)?;
             fchown(&file, Some(owner.0), Some(owner.1))?;
-            for name in KEPT_ATTRIBUTES {
+            // These decide who may use a file.
+            for (name, source) in [("security.selinux", label_source), ("system.posix_acl_access", path)] {
                 let mut value = [0; 4096];
-                if let Ok(length) = rustix::fs::lgetxattr(attribute_source, name, &mut value[..]) {
+                if let Ok(length) = rustix::fs::lgetxattr(source, name, &mut value[..]) {
                     // Where policy forbids this, the folder's default applies, as it does for any editor.
                     let _ = rustix::fs::fsetxattr(&file, name, &value[..length], XattrFlags::empty());
                 }

@@ -41,6 +41,18 @@ fn the_copy_and_the_launchers_get_the_selinux_label_of_programs() {
 }
 
 #[test]
+fn programs_take_no_acl_from_the_folder_whose_label_they_get() {
+    const NAME: &str = "system.posix_acl_access";
+    // Each entry has a tag, rights and an id. The second shuts out user 1000.
+    let entries = [(1, 7, u32::MAX), (2, 0, 1000), (4, 5, u32::MAX), (0x10, 5, u32::MAX), (0x20, 5, u32::MAX)];
+    let words = [2].into_iter().chain(entries.into_iter().flat_map(|(tag, rights, id)| [tag | rights << 16, id]));
+    let (tree, acl) = (Tree::with("usr/bin/true", ""), Vec::from_iter(words.flat_map(u32::to_le_bytes)));
+    rustix::fs::setxattr(tree.path("usr/bin"), NAME, &acl, rustix::fs::XattrFlags::empty()).unwrap();
+    tree.ok("install podman");
+    assert_eq!(rustix::fs::getxattr(tree.path(BINARY), NAME, &mut [0; 64]), Err(rustix::io::Errno::NODATA));
+}
+
+#[test]
 fn podman_keeps_the_folders_that_its_files_set() {
     let tree = Tree::with("usr/share/containers/containers.conf", "engine.hooks_dir = ['/overridden']");
     tree.write("etc/containers/containers.conf", "engine.hooks_dir = ['/a']");
