@@ -74,7 +74,7 @@ impl<'a> Container<'a> {
         let mut facts = facts.caching_in(context.state());
         // The child then reads the image while this process reads the host.
         if is_sure && plan::reads_ahead(&facts) {
-            facts.image.read_ahead(None);
+            facts.image.read_ahead(&Devices::default());
         }
         (facts.devices, facts.exemption) = seen.clone();
         work(facts.waiting((self.patience)()))

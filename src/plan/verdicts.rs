@@ -6,7 +6,6 @@ use crate::facts::Facts;
 use crate::facts::container::mount_point::MountPoints;
 use crate::facts::container::names;
 use crate::facts::container::preload_file::PreloadFile;
-use crate::model::Device;
 use crate::rules::{self, Listing, Verdict};
 
 /// Each with its rule's name.
@@ -15,7 +14,7 @@ pub struct Verdicts<'a>(pub(super) Vec<(&'a str, Verdict)>);
 impl<'a> Verdicts<'a> {
     pub fn of(facts: &'a Facts, listing: Listing) -> Self {
         if reads_ahead(facts) {
-            facts.image.read_ahead(facts.devices.visible.first().and_then(Device::vendor));
+            facts.image.read_ahead(&facts.devices);
         }
         // First, so that they survive a volume that stalls.
         let _ = (facts.get::<MountPoints>(), facts.get::<PreloadFile>());

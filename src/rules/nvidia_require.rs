@@ -27,7 +27,7 @@ fn decide(facts: &Facts) -> Verdict {
     if spec.variable("NVIDIA_DISABLE_REQUIRE").is_some_and(is_true) {
         return Verdict::because("the container sets NVIDIA_DISABLE_REQUIRE");
     }
-    let driver = devices.drivers.iter().find(|(vendor, _)| *vendor == Vendor::Nvidia).map(|(_, name)| name.as_str());
+    let driver = devices.driver(Vendor::Nvidia);
     for (name, expression) in requirements(spec) {
         for (gpu, details) in devices.all().filter_map(|gpu| Some((gpu, gpu.nvidia()?))) {
             let cuda = details.cuda_version.map(|cuda| format!("{}.{}", cuda / 1000, cuda % 1000 / 10));

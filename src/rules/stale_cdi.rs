@@ -20,9 +20,10 @@ fn decide(facts: &Facts) -> Verdict {
     }
     let mounted: Vec<_> = facts.spec.mounts.iter().filter_map(|mount| driver_version_in(&mount.source)).collect();
     let Some(first) = mounted.first() else { return Verdict::because("the spec mounts no driver library by version") };
-    let driver = facts.devices.drivers.iter().find(|(vendor, _)| *vendor == Vendor::Nvidia).map(|(_, version)| version);
-    let Some(driver) = driver else { return Verdict::cannot_tell("the driver's version", None) };
-    if mounted.contains(&driver.as_str()) {
+    let Some(driver) = facts.devices.driver(Vendor::Nvidia) else {
+        return Verdict::cannot_tell("the driver's version", None);
+    };
+    if mounted.contains(&driver) {
         return Verdict::because(format!("the mounted libraries are the driver's, {driver}"));
     }
     let fix = match first.parse::<Version>().ok() > driver.parse().ok() {

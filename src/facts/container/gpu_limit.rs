@@ -54,7 +54,7 @@ pub fn why_uncounted(facts: &Facts, position: usize, device: &Device) -> Option<
     let release = nvidia_release(facts);
     let (first, last) = NVIDIA_RELEASES.into_inner();
     let has_company = || facts.devices.all().filter(|other| other.vendor() == Some(Vendor::Nvidia)).count() > 1;
-    match nvidia_driver(facts) {
+    match facts.devices.driver(Vendor::Nvidia) {
         _ if gpu.mig.is_some() => why("it is a MIG instance, whose profile is the way to limit it"),
         _ if is_gb10(device) && floor(facts, device).is_none() => {
             why("it shares system memory, where limits are opt-in; set vram_floor in the configuration")
@@ -94,12 +94,8 @@ pub fn kernel_can_limit(facts: &Facts, device: &Device) -> bool {
         && facts.host.files().exists(&format!("{CGROUPS}/cgroup.controllers"))
 }
 
-fn nvidia_driver<'a>(facts: &'a Facts) -> Option<&'a str> {
-    facts.devices.drivers.iter().find(|(vendor, _)| *vendor == Vendor::Nvidia).map(|(_, version)| version.as_str())
-}
-
 pub fn nvidia_release(facts: &Facts) -> Option<u32> {
-    nvidia_driver(facts)?.split('.').next()?.parse().ok()
+    facts.devices.driver(Vendor::Nvidia)?.split('.').next()?.parse().ok()
 }
 
 /// A profile's name ends in its GiB and a letter, as in `GRID A100D-20C` and `NVIDIA L40S-12Q`.

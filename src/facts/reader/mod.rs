@@ -25,11 +25,12 @@ use self::process::{Child, Silence};
 use self::spare::Tenant;
 use super::Rootfs;
 use super::container::mount_point::Rights;
+use super::container::visible::Devices;
 use super::image::{Cache, Image, Package, Sight, Site};
 use crate::base::Fact;
 use crate::model::launch::Launch;
 use crate::model::software::{Shows, Software};
-use crate::model::{Capabilities, Spec, Vendor};
+use crate::model::{Capabilities, Device, Spec, Vendor};
 
 /// How long a start waits for its reader, over all questions.
 pub const PATIENCE: Duration = Duration::from_secs(1);
@@ -131,9 +132,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Has the child answer what nearly every start asks, while its parent does other work.
-    pub fn read_ahead(&self, vendors: impl IntoIterator<Item = Vendor>) {
+    pub fn read_ahead(&self, devices: &Devices) {
         if self.is_in_sight() {
-            questions::usual(vendors).for_each(|question| self.enqueue(question));
+            let vendor = devices.visible.first().and_then(Device::vendor);
+            let driver = devices.driver(Vendor::Nvidia).and_then(|version| version.parse().ok());
+            questions::usual(vendor, driver).for_each(|question| self.enqueue(question));
             self.with_child(|_| Ok(()));
         }
     }
@@ -226,5 +229,13 @@ impl<'a> Reader<'a> {
     fn after_failure(&self) -> View<'a> {
         let why = self.failure.get_or_init(|| Silence::Crashed.to_string());
         View::new(self.spec, self.capabilities, Fact::Unknown(why.clone()), Sight::Nothing(why.clone()))
+    }
+}
+
+#[cfg(test)]
+impl Reader<'_> {
+    /// Those that wait for their answers.
+    pub fn open_questions(&self) -> Vec<String> {
+        self.open.borrow().iter().map(|question| String::from_utf8_lossy(question).into()).collect()
     }
 }

@@ -25,13 +25,14 @@ fn question(name: &str, arguments: impl Serialize) -> Vec<u8> {
 }
 
 /// What delivery needs comes first. With a vendor, also what the rules ask of its frameworks.
-pub(super) fn usual(vendors: impl IntoIterator<Item = Vendor>) -> impl Iterator<Item = Vec<u8>> {
+pub(super) fn usual(vendor: Option<Vendor>, driver: Option<Version>) -> impl Iterator<Item = Vec<u8>> {
     let first = ["mount_points", "preload_file", "loader", "follow", "site_list"].map(|name| question(name, ()));
     let servers = [Software::Ollama, Software::LlamaCpp, Software::Vllm].map(|software| question("has", [software]));
     let of_vendor = |vendor| {
         let mut all = Vec::from(["builds", "needs"].map(|name| question(name, [vendor])));
         all.extend(["driver_supply", "conflicts", "foreign_program"].map(|name| question(name, ())));
         if vendor == Vendor::Nvidia {
+            all.extend(driver.map(|driver| question("first_libcuda", (driver, false))));
             all.extend(["os_release", "cuda_release"].map(|name| question(name, ())));
             all.extend([
                 question("program", ["gcc"]),
@@ -42,7 +43,7 @@ pub(super) fn usual(vendors: impl IntoIterator<Item = Vendor>) -> impl Iterator<
         }
         all
     };
-    first.into_iter().chain(servers).chain(vendors.into_iter().flat_map(of_vendor))
+    first.into_iter().chain(servers).chain(vendor.map(of_vendor).unwrap_or_default())
 }
 
 /// An argument is a reference, or a type with a plain name. `on_host` marks a question that needs no rootfs.

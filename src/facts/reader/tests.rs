@@ -8,6 +8,7 @@ use super::*;
 use crate::facts::container::driver::Supply;
 use crate::facts::image::testing::write;
 use crate::model::spec::Pod;
+use crate::model::testing::nvidia;
 
 const LONG: Duration = Duration::from_secs(60);
 
@@ -93,7 +94,7 @@ fn what_is_read_ahead_is_what_is_asked_and_a_crash_loses_only_one_of_those_answe
     let reader = Reader::new(&spec, Capabilities::ALL, &rootfs).waiting(LONG);
     assert!(reader.has_file("/bin/a"));
     kill(child_of(&reader), Signal::SIGSTOP).unwrap();
-    reader.read_ahead([Vendor::Nvidia]);
+    reader.read_ahead(&Devices { visible: vec![nvidia(0, 90)], ..Devices::default() });
     kill(child_of(&reader), Signal::SIGKILL).unwrap();
     assert_eq!(reader.program("b"), Fact::Known("/bin/b".into()));
     assert_eq!(reader.answers.borrow().values().filter(|answer| answer.is_empty()).count(), 1);
@@ -191,7 +192,7 @@ fn a_spare_that_is_dead_or_stuck_costs_the_next_container_nothing() {
     let stuck_at_its_end = serve(&spec, &rootfs, stop);
     let stuck_at_a_question = serve(&spec, &rootfs, |reader| {
         stop(reader);
-        reader.read_ahead(None);
+        reader.read_ahead(&Devices::default());
     });
     let last = serve(&spec, &rootfs, |_| ());
     assert!(killed != stuck_at_its_end && stuck_at_its_end != stuck_at_a_question && stuck_at_a_question != last);

@@ -88,7 +88,7 @@ fn decide(facts: &Facts) -> Verdict {
     let Some(gpu) = facts.devices.of(Vendor::Nvidia).find_map(|gpu| gpu.nvidia()) else {
         return Verdict::none_visible(facts, Vendor::Nvidia);
     };
-    let name = facts.devices.drivers.iter().find(|(vendor, _)| *vendor == Vendor::Nvidia).map(|(_, name)| name);
+    let name = facts.devices.driver(Vendor::Nvidia);
     let Some((name, driver)) = name.and_then(|name| Some((name, name.parse().ok()?))) else {
         return Verdict::cannot_tell("the driver's version", facts.devices.why_unknown(Vendor::Nvidia));
     };

@@ -259,8 +259,7 @@ fn kernel_driver(gpu: &Device) -> Value {
 }
 
 fn driver(it: &Query) -> Value {
-    let found = it.devices.drivers.iter().find(|(vendor, _)| Some(*vendor) == it.gpu.vendor());
-    Value::or_unknown(found.map(|(_, version)| &**version))
+    Value::or_unknown(it.gpu.vendor().and_then(|vendor| it.devices.driver(vendor)))
 }
 
 fn is_integrated(gpu: &Device) -> Value {

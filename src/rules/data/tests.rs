@@ -237,6 +237,18 @@ fn a_start_has_verdicts_only_for_the_entries_that_hold() {
 }
 
 #[test]
+fn nothing_is_read_ahead_that_the_rules_would_not_ask_of_a_usual_image() {
+    let case = Case::new([nvidia(0, 90)]).command("python app.py").env("NVIDIA_DRIVER_CAPABILITIES=all");
+    let case = case.torch("12.8", "sm_90").package("vllm", "0.9.0").package("triton", "3.3.0").file("/usr/bin/gcc", "");
+    let mut facts = case.facts();
+    facts.devices.drivers.push((Vendor::Nvidia, "570.86.15".into()));
+    verdicts(&facts, Listing::Acting);
+    facts.image.read_ahead(&facts.devices);
+    // Delivery asks these.
+    assert_eq!(facts.image.open_questions(), ["mount_points null", "preload_file null", "loader null"]);
+}
+
+#[test]
 fn a_built_in_rule_does_not_act_on_a_variable_that_a_script_changes() {
     let case = mixed()
         .env("VLLM_PORT=tcp://192.0.2.1:80")

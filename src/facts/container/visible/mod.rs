@@ -137,6 +137,10 @@ impl Devices {
         self.possible().chain(&self.hidden).chain(&self.without_kfd)
     }
 
+    pub fn driver(&self, vendor: Vendor) -> Option<&str> {
+        self.drivers.iter().find(|(maker, _)| *maker == vendor).map(|(_, version)| version.as_str())
+    }
+
     pub fn of(&self, vendor: Vendor) -> impl Iterator<Item = &Device> {
         self.possible().filter(move |device| device.vendor() == Some(vendor))
     }
