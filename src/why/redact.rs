@@ -3,6 +3,8 @@
 use regex_lite::{Captures, Regex};
 
 const HIDDEN: &str = "[hidden]";
+/// Unicode's white space, for the inside of a class. The matcher's own `\s` has only ASCII's.
+const SPACE: &str = r"\s\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000";
 /// Paths below these say nothing of their user.
 const SYSTEM_FOLDERS: &str = "/dev/ /etc/ /lib/ /lib64/ /opt/rocm /opt/conda/ /opt/venv/ /proc/ /run/cdi /run/nvidia /sbin/ \
                               /sys/ /usr/ /var/run/cdi /.gpuhook";
@@ -21,8 +23,8 @@ impl Redactor {
         let private = [
             r#"[A-Za-z][A-Za-z0-9+]*://[^\s"'`]+"#,
             r"[A-Za-z0-9._+-]+@[A-Za-z0-9-]+\.[A-Za-z0-9.-]+",
-            r#"(?i:token|secret|passw(or)?d|api[-_]?key|access[-_]?key|credentials?|authorization)["']?\s*[=:]\s*(Bearer )?\S+"#,
-            r"(?i:bearer) \S+",
+            r#"(?i:token|secret|passw(or)?d|api[-_]?key|access[-_]?key|credentials?|authorization)["']?[\s]*[=:][\s]*(Bearer )?[^\s]+"#,
+            r"(?i:bearer) [^\s]+",
             r"\b[0-9]{1,3}(\.[0-9]{1,3}){3}\b",
             r"\b([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}\b",
             r"\b[0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){7}\b|\b[0-9A-Fa-f]{4}(:[0-9A-Fa-f]{1,4})*::[0-9A-Fa-f:]+",
@@ -30,7 +32,7 @@ impl Redactor {
             r"\b(hf_|sk-|gh[pousr]_|github_pat_|glpat-|nvapi-|xox[abp]-|AKIA|eyJ)[A-Za-z0-9._-]{8,}",
             r"\b[0-9A-Fa-f]{12,}\b|\b[A-Za-z0-9]{32,}\b",
         ];
-        let compiled = |pattern: &str| Regex::new(pattern).expect("the pattern is valid");
+        let compiled = |pattern: &str| Regex::new(&pattern.replace(r"\s", SPACE)).expect("the pattern is valid");
         Self { known, private: compiled(&private.join("|")), path: compiled(r#"(^|[\s"'`(=:\[])(/[^\s"'`():,\]]+)"#) }
     }
 
@@ -89,5 +91,16 @@ mod tests {
             "adapter 0000:03:00.0, driver 550.54.15, /usr/lib/libcuda.so.1, c10::cuda, nvidia.com/gpu=all, /dev/shm";
         assert_eq!(redactor.apply(public), public);
         assert_eq!(redactor.apply("/srv/acme/libcudnn.so.9: gone"), "[hidden]/libcudnn.so.9: gone");
+    }
+
+    #[test]
+    fn every_kind_of_space_sets_a_secret_apart() {
+        let redactor = Redactor::new([]);
+        for space in ('\0'..=char::MAX).filter(|c| c.is_whitespace()) {
+            for private in ["/home/someone/train.py", "https://example.org/x", &format!("token{space}= {space} abc")] {
+                let text = format!("at{space}{private}{space}again");
+                assert_eq!(redactor.apply(&text), format!("at{space}[hidden]{space}again"), "{text:?}");
+            }
+        }
     }
 }
